@@ -1,0 +1,17 @@
+"""The errors we raise. Only their base class is public."""
+
+
+class GrapplerError(Exception):
+    """Base of every error that grappler raises."""
+
+
+class InputError(GrapplerError, ValueError):
+    """A model, an option or a path is at fault, and the message says how."""
+
+
+class MismatchError(GrapplerError):
+    """Running two models gave different answers."""
+
+
+class PassError(GrapplerError):
+    """A pass failed or left a broken graph: a bug of ours."""

@@ -1,0 +1,1 @@
+"""Models on disk: detection, reading, atomic writing."""

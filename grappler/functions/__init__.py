@@ -1,0 +1,1 @@
+"""Function bodies as graphs, and the library that holds them."""

@@ -1,0 +1,1 @@
+"""What the nodes of a graph mean: traits, attributes, tensors and shapes."""

@@ -1,0 +1,1 @@
+"""TensorFlow's message types and op signatures, as data."""
