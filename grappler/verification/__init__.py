@@ -1,0 +1,1 @@
+"""Checking a graph against another, by structure or by running both in TensorFlow."""

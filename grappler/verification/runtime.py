@@ -1,0 +1,53 @@
+"""TensorFlow as the oracle: it runs a graph exactly as given, with no optimization of its own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from grappler.errors import InputError
+from grappler.schema.messages import Message, convert
+
+_PARTITIONED_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+
+
+def import_tensorflow() -> Any:
+    """The `tensorflow` module. It reads these settings once, so whoever imported it before us has chosen them."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # oneDNN swaps kernels and fuses nodes whatever the config says
+    try:
+        import tensorflow
+    except ImportError as error:
+        raise InputError(
+            f"running a graph needs TensorFlow ({error}): install the `verify` extra of tf-grappler, "
+            'with pip install ".[verify]" in a checkout'
+        ) from error
+    return tensorflow
+
+
+def plain_config() -> Message:
+    """TensorFlow's ConfigProto with every automatic optimization off."""
+    v1 = import_tensorflow().compat.v1
+    config = v1.ConfigProto(allow_soft_placement=True)  # a graph that names a GPU still runs where there is none
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0  # the default folds and merges nodes
+    config.graph_options.optimizer_options.global_jit_level = v1.OptimizerOptions.OFF
+    config.experimental.disable_functional_ops_lowering = True
+    return config
+
+
+@contextmanager
+def unoptimized_session(graph_def: Message) -> Iterator[Any]:
+    """A `tf.compat.v1.Session` on a copy of `graph_def`, which may be our message or TensorFlow's."""
+    tf = import_tensorflow()
+    config = plain_config()
+    copy = convert(graph_def, tf.compat.v1.GraphDef)
+    for node in chain(copy.node, *(function.node_def for function in copy.library.function)):
+        if node.op in _PARTITIONED_CALLS:  # its body is optimized under its own config, even an empty one
+            node.attr["config_proto"].s = config.SerializeToString()
+            node.attr["config"].s = b""  # the older spelling; TensorFlow refuses a call that has both
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(copy, name="")
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
+        yield session
