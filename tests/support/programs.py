@@ -82,6 +82,11 @@ class _Scope:
         pools = {name: [*getattr(self, name), *added.get(name, ())] for name in names}
         return replace(self, token=token, refs=[] if in_function else self.refs, **pools)
 
+    def forget_outer_graphs(self):
+        """v1 control flow knows tensors by name, and would mix up two of one name from different graphs."""
+        for pool in (self.matrices, self.rows, self.predicates, self.counts):
+            pool[:] = [tensor for tensor in pool if tensor.graph is v1.get_default_graph()] or [tf.identity(pool[-1])]
+
 
 def _control_flow(v2):
     """TensorFlow's public switch has no effect inside a tf.function, yet old models have v1 control flow there."""
@@ -243,8 +248,8 @@ class _Builder:
         return _after(dependency, lambda: self.one_of(lambda: self.no_op(scope), lambda: self.arithmetic(scope)))
 
     def tensor_array(self, scope):
-        x, y = self.pick(scope.matrices), self.rng.choice(scope.matrices)
-        with _control_flow(v2=self.chance(0.5)):
+        with _control_flow(self.choose_v2(scope)):
+            x, y = self.pick(scope.matrices), self.rng.choice(scope.matrices)
             if self.chance(0.3):
                 return tf.scan(lambda total, row: tf.sin(total + row), x, self.row(scope))
             array = tf.TensorArray(tf.float32, size=2).write(0, y).write(1, x)
@@ -296,6 +301,12 @@ class _Builder:
 
     # Blocks
 
+    def choose_v2(self, scope):
+        if self.chance(0.5):
+            return True
+        scope.forget_outer_graphs()
+        return False
+
     def lend_token(self, scope, v2):
         """The token as a list of one for a block that may touch variables, else an empty list."""
         # Inside a tf.function, TensorFlow's own ordering of side effects does not understand v1 control flow.
@@ -312,15 +323,16 @@ class _Builder:
             return self.finish(scope, select([branch] * n_branches))
 
     def cond(self, scope):
+        v2 = self.choose_v2(scope)
         predicate = self.predicate(scope)
-        return self.branches(scope, 2, self.chance(0.5), lambda branches: tf.cond(predicate, *branches))
+        return self.branches(scope, 2, v2, lambda branches: tf.cond(predicate, *branches))
 
     def switch_case(self, scope):
         index = self.count(scope)  # 3 is out of range, which means the last branch
         return self.branches(scope, 3, True, lambda branches: tf.switch_case(index, branches))  # it has no v1 form
 
     def while_loop(self, scope):
-        v2 = self.chance(0.5)
+        v2 = self.choose_v2(scope)
         n_trips = self.count(scope)
 
         def iteration(i, first, second, token=None):
