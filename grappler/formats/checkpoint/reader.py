@@ -1,0 +1,189 @@
+"""Reading a checkpoint. Its bytes are untrusted: whatever is wrong with them is an InputError."""
+
+import glob
+import math
+from collections.abc import Iterator, KeysView
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from grappler.errors import InputError
+from grappler.formats.checkpoint import layout, slices, stored
+from grappler.formats.checkpoint.stored import StoredTensor
+from grappler.formats.checkpoint.table import is_table, read_table
+from grappler.formats.mapped import MappedFile
+from grappler.schema import dtypes
+from grappler.schema.messages import Message
+
+
+class _Piece(NamedTuple):
+    """Where a whole tensor, or one slice of it, is stored."""
+
+    shard_id: int
+    offset: int
+    size: int
+    checksum: int
+    region: slices.Region
+
+
+class _Variable(NamedTuple):
+    dtype: int
+    shape: tuple[int, ...]
+    pieces: dict[slices.Region, _Piece]
+
+
+class Checkpoint:
+    """The tensors under a prefix. The index is read at once; a shard is mapped when a tensor in it is read."""
+
+    def __init__(self, prefix: Path) -> None:
+        self.prefix = prefix
+        self._index = _open_index(prefix)
+        with _explained(f"cannot read the checkpoint index {self._index.path}"):
+            self._table = read_table(self._index.data)
+            self._n_shards = _read_header(self._table).num_shards
+        self._index.release()
+        self._keys = {layout.decode_key(key): key for key in self._table if layout.names_a_tensor(key)}
+        self._shards: dict[int, MappedFile] = {}
+        # A graph reads a partitioned variable once for each part, so neither of these is worked out twice.
+        self._variables: dict[str, _Variable] = {}
+        self._verified: set[_Piece] = set()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def keys(self) -> KeysView[str]:
+        return self._keys.keys()
+
+    @property
+    def files(self) -> list[MappedFile]:
+        """The files opened so far."""
+        return [self._index, *self._shards.values()]
+
+    def read(self, key: str, shape_and_slice: str = "") -> StoredTensor:
+        """A tensor, or the part of it that a RestoreV2 spec such as "10 4 0,5:-" names, with checksums verified.
+
+        Numbers that were stored as just that piece are not copied: their data is a view of the mapped shard.
+        """
+        if key not in self:
+            raise InputError(f"the checkpoint {self.prefix} has no tensor {key!r}")
+        with _explained(f"cannot read {key!r} from the checkpoint {self.prefix}"):
+            if key not in self._variables:
+                self._variables[key] = _read_variable(self._table, self._keys[key])
+            dtype, shape, pieces = self._variables[key]
+            wanted = slices.parse_spec(shape_and_slice, shape) if shape_and_slice else slices.whole(shape)
+            if wanted in pieces:
+                return self._load(dtype, pieces[wanted])
+            needed = [piece for region, piece in pieces.items() if all(slices.intersect(region, wanted))]
+            loaded = [(piece.region, self._load(dtype, piece), self._shard(piece.shard_id)) for piece in needed]
+            return slices.assemble(dtype, wanted, loaded)
+
+    def _load(self, dtype: int, piece: _Piece) -> StoredTensor:
+        shard = self._shard(piece.shard_id)
+        shard.check()
+        end = piece.offset + piece.size
+        if end > len(shard.data):
+            raise InputError(
+                f"the shard {shard.path} is too short: it has {len(shard.data):,} bytes of {end:,} or more"
+            )
+        data, shape = shard.data[piece.offset : end], slices.shape_of(piece.region)
+        if dtype == dtypes.STRING:
+            return StoredTensor(dtype, shape, stored.decode_strings(shard, data, math.prod(shape), piece.checksum))
+        if piece not in self._verified:
+            stored.verify_numbers(shard, data, piece.checksum)
+            self._verified.add(piece)
+        return StoredTensor(dtype, shape, data)
+
+    def _shard(self, shard_id: int) -> MappedFile:
+        if not 0 <= shard_id < self._n_shards:
+            raise InputError(f"it is said to be in shard {shard_id}, but there are {self._n_shards}")
+        if shard_id not in self._shards:
+            with _explained("a shard is missing or unreadable"):
+                self._shards[shard_id] = MappedFile(layout.shard_path(self.prefix, shard_id, self._n_shards))
+        return self._shards[shard_id]
+
+
+@contextmanager
+def _explained(context: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{context}: {error}") from error
+    except DecodeError as error:
+        raise InputError(f"{context}: an entry of the index is damaged") from error
+    except MemoryError as error:
+        raise InputError(f"{context}: it does not fit in memory") from error
+
+
+def _open_index(prefix: Path) -> MappedFile:
+    try:
+        return MappedFile(layout.index_path(prefix))
+    except ValueError as error:  # an InputError, or a path with a NUL in it
+        if _is_v1(prefix):
+            raise InputError(
+                f"the checkpoint {prefix} is in the old V1 format (TensorFlow 0.11 and before), which is not "
+                "supported: restore it in TensorFlow and save it again"
+            ) from error
+        raise InputError(f"there is no checkpoint with the prefix {prefix}: {error}") from error
+
+
+def _is_v1(prefix: Path) -> bool:
+    """V1 has no index: the tensors are in tables named PREFIX or PREFIX-00000-of-0000N."""
+    with suppress(OSError, ValueError):
+        stem = prefix.name.removesuffix("-?????-of-?????")  # savers record the pattern itself
+        path = next(prefix.parent.glob(f"{glob.escape(stem)}-00000-of-?????"), prefix)
+        return path.suffix != ".index" and is_table(MappedFile(path).data)
+    return False
+
+
+def _read_header(table: dict[bytes, bytes]) -> Message:
+    if layout.HEADER_KEY not in table:
+        raise InputError("it has no header")
+    header = layout.Header.FromString(table[layout.HEADER_KEY])
+    if header.endianness != header.LITTLE:
+        raise InputError("it was written on a big-endian machine, which is not supported")
+    if header.version.min_consumer > layout.VERSION or layout.VERSION in header.version.bad_consumers:
+        raise InputError(f"its format, version {header.version.producer}, is newer than we can read")
+    return header
+
+
+def _read_variable(table: dict[bytes, bytes], key: bytes) -> _Variable:
+    entry = layout.Entry.FromString(table[key])
+    dtype, shape = entry.dtype, _shape(entry)
+    stored.check_declaration(dtype, shape)
+    if len(entry.slices) > slices.MAX_SLICES:
+        raise InputError(f"its {len(entry.slices):,} slices are past the limit of {slices.MAX_SLICES:,}")
+    pieces = [_read_slice(table, key, entry.dtype, shape, each) for each in entry.slices]
+    pieces = pieces or [_piece(entry, slices.whole(shape))]
+    # Slices that shared bytes could make a small shard fill all memory.
+    for first, second in pairwise(sorted(pieces, key=lambda piece: (piece.shard_id, piece.offset, piece.size))):
+        if first.shard_id == second.shard_id and first.offset + first.size > second.offset:
+            raise InputError("two of its slices are stored in the same bytes")
+    return _Variable(dtype, shape, {piece.region: piece for piece in pieces})
+
+
+def _read_slice(table: dict[bytes, bytes], key: bytes, dtype: int, shape: tuple[int, ...], proto: Message) -> _Piece:
+    extents = slices.extents_of(proto)
+    region = slices.region_of(extents, shape)
+    serialized = table.get(slices.slice_key(key, extents))
+    if serialized is None:
+        raise InputError("the index lacks one of its slices")
+    entry = layout.Entry.FromString(serialized)
+    if (entry.dtype, _shape(entry)) != (dtype, slices.shape_of(region)):
+        raise InputError("one of its slices disagrees with it in type or shape")
+    return _piece(entry, region)
+
+
+def _piece(entry: Message, region: slices.Region) -> _Piece:
+    stored.check_size(entry.dtype, slices.shape_of(region), entry.size)
+    if entry.offset < 0:
+        raise InputError("its offset in the shard is negative")
+    return _Piece(entry.shard_id, entry.offset, entry.size, entry.crc32c, region)
+
+
+def _shape(entry: Message) -> tuple[int, ...]:
+    if entry.shape.unknown_rank:
+        raise InputError("its shape is unknown")
+    return tuple(dim.size for dim in entry.shape.dim)
