@@ -14,11 +14,17 @@ def _product(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     require_same_dtype(a, b)
     require(min(a.ndim, b.ndim) >= 2)
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    if not is_integral(a):
-        # No partial sum may overflow, in any order. Some libraries also skip a zero that meets an infinity.
-        bound = float(np.abs(a).max(initial=0)) * float(np.abs(b).max(initial=0)) * a.shape[-1]
-        require(bound < float(np.finfo(a.dtype).max))
-    return a @ b
+    product = a @ b
+    if is_integral(a) or not a.size or not b.size:
+        return product
+    # No partial sum may overflow, in any order. Some libraries also skip a zero that meets an infinity.
+    n_terms = a.shape[-1]
+    require(float(np.abs(a).max()) * float(np.abs(b).max()) * n_terms < float(np.finfo(a.dtype).max))
+    if not product.all():
+        # Terms that are all -0 add up to -0 or to 0, depending on whether the kernel starts from the first.
+        all_negative = np.copysign(1, a) @ np.copysign(1, b) == -n_terms
+        require(not (all_negative & (product == 0)).any())
+    return product
 
 
 @evaluator("MatMul", _MULTIPLIED, computes=True)

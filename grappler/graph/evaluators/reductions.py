@@ -37,6 +37,8 @@ def _sum(x: Array, axes: Axes) -> Array:
     require_safe_sum(x, axes)
     if is_integral(x):
         return x.sum(axes, x.dtype)
+    # Negative zeros add up to -0 or to 0, depending on whether the kernel starts from the first of them.
+    require(not x.size or not is_negative_zero(x).all(axes).any())
     return x.sum(axes, np.float64, initial=0).astype(x.dtype)  # numpy's float32 error can grow with the length
 
 

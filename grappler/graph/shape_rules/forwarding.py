@@ -2,11 +2,10 @@
 
 from grappler.graph.facts import Attrs, Fact
 from grappler.graph.shape_rules.dims import merge
-from grappler.graph.shape_rules.table import always_shaped, rule, shaped_like_input
+from grappler.graph.shape_rules.table import rule, shaped_like_input
 
 # Without values: a constant in place of these would lose their effect.
 shaped_like_input(0, "CheckNumerics CheckNumericsV2 Print")
-always_shaped([], "Assert ControlTrigger NoOp PrintV2")
 
 
 @rule("""

@@ -113,8 +113,3 @@ def top_k(attrs: Attrs, x: Fact, k: Fact) -> list[Fact]:
 @rule("InTopK InTopKV2")
 def in_top_k(attrs: Attrs, predictions: Fact, targets: Fact, *k: Fact) -> Fact:
     return Fact(merge(targets.shape, (dim_at(predictions.shape, 0),)))
-
-
-@rule("BoostedTreesBucketize")
-def bucketize_features(attrs: Attrs, *inputs: Fact) -> list[Fact]:
-    return [Fact((dim_at(values.shape, 0),)) for values in inputs[: len(inputs) // 2]]

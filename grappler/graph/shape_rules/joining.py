@@ -17,7 +17,7 @@ from grappler.graph.shape_rules.dims import (
     with_dim,
     with_rank,
 )
-from grappler.graph.shape_rules.elements import entries, holding, integer, integers, is_trackable
+from grappler.graph.shape_rules.elements import entries, holding, integer, integers, is_trackable, scalar, vector
 from grappler.graph.shape_rules.table import rule
 
 
@@ -43,6 +43,8 @@ def pack(attrs: Attrs, *parts: Fact) -> Fact:
     if each is None:
         return UNKNOWN
     axis = positive_axis(attrs["axis"], len(each) + 1)
+    if not each:  # the common case: a shape being put together
+        return vector([scalar(part) for part in parts])
     return _interleaved(chain(each[:axis], (len(parts),), each[axis:]), axis, parts, [each] * len(parts))
 
 
@@ -54,6 +56,8 @@ def _concatenated(parts: Sequence[Fact], concat_dim: Fact) -> Fact:
     if axis is None:
         return Fact((None,) * rank)
     axis = positive_axis(axis, rank)
+    if rank == 1 and all(part.elements for part in parts):  # the common case: shapes being joined
+        return vector([value for part in parts for value in part.elements or ()])
     shapes = [with_rank(part.shape, rank) for part in parts]
     common = with_rank(merge_all([with_dim(shape, axis, None) for shape in shapes]), rank)
     sizes = [shape[axis] for shape in shapes]

@@ -5,7 +5,7 @@ from grappler.graph.shape_rules.dims import broadcast, dim_at, merge, merge_dim,
 from grappler.graph.shape_rules.layouts import has_channels_first
 from grappler.graph.shape_rules.table import rule, shaped_like_input
 
-shaped_like_input(0, "BatchNormWithGlobalNormalization LRN LRNGrad LogSoftmax Softmax")
+shaped_like_input(0, "LRN LRNGrad LogSoftmax Softmax")
 
 
 def _with_channels(attrs: Attrs, shape: Shape, per_channel: Fact) -> Shape:

@@ -5,7 +5,7 @@ from functools import reduce
 from itertools import islice, repeat
 from typing import Any
 
-from grappler.graph.facts import UNKNOWN, Attrs, Dim, Fact
+from grappler.graph.facts import SCALAR, UNKNOWN, Attrs, Dim, Fact
 from grappler.graph.shape_rules.dims import (
     MAX_SIZE,
     Dims,
@@ -18,7 +18,7 @@ from grappler.graph.shape_rules.dims import (
     with_rank,
     without_dim,
 )
-from grappler.graph.shape_rules.elements import as_shape, entries, integer, picked, picked_along
+from grappler.graph.shape_rules.elements import as_shape, entries, holding, integer, picked, picked_along
 from grappler.graph.shape_rules.table import rule, shaped_like_input
 
 _MAX_DESCRIBED_OUTPUTS = 4096  # an attribute can claim billions
@@ -55,6 +55,9 @@ def _sliced(x: Fact, shape: Dims, spans: list[range | None]) -> Fact:
 
 @rule("StridedSlice")
 def strided_slice(attrs: Attrs, x: Fact, begin: Fact, end: Fact, strides: Fact) -> Fact:
+    if x.elements and len(x.shape or ()) == 1 and begin.shape == (1,) and _only_shrinks(attrs):
+        index = integer(begin)  # the common case: one size taken from a shape
+        return SCALAR if index is None else holding((), (x.elements[index],))
     bounds = entries(begin), entries(end), entries(strides)
     known = bounds[0] or bounds[1] or bounds[2]
     if x.shape is None or known is None:
@@ -86,6 +89,10 @@ def strided_slice(attrs: Attrs, x: Fact, begin: Fact, end: Fact, strides: Fact) 
             shape.append(size)
             spans.append(span)
     return Fact(tuple(shape)) if x.elements is None else _sliced(x, tuple(shape), spans)
+
+
+def _only_shrinks(attrs: Attrs) -> bool:
+    return bool(attrs["shrink_axis_mask"] == 1 and not attrs["ellipsis_mask"] and not attrs["new_axis_mask"])
 
 
 def _stride(dim: Dim, start: Dim, stop: Dim, step: Dim, open_start: int, open_stop: int) -> tuple[Dim, range | None]:

@@ -1,7 +1,7 @@
 """Ops on sparse and ragged tensors."""
 
 from grappler.graph.facts import Attrs, Fact
-from grappler.graph.shape_rules.dims import dim_at, with_rank
+from grappler.graph.shape_rules.dims import chain, dim_at, dims_from, merge, with_rank
 from grappler.graph.shape_rules.elements import as_partial_shape, as_shape
 from grappler.graph.shape_rules.table import always_shaped, rule
 
@@ -40,6 +40,5 @@ def sparse_mat_mul(attrs: Attrs, indices: Fact, values: Fact, shape: Fact, dense
 @rule("RaggedTensorToTensor")
 def ragged_to_dense(attrs: Attrs, shape: Fact, values: Fact, default: Fact, *partitions: Fact) -> Fact:
     ragged_rank = sum(kind != b"FIRST_DIM_SIZE" for kind in attrs["row_partition_types"])
-    rank = None if values.shape is None else ragged_rank + len(values.shape)
-    requested = as_partial_shape(shape)
-    return Fact(requested if rank is None else with_rank(requested, rank))
+    dense = chain(with_rank(None, 1 + ragged_rank), dims_from(values.shape, 1))
+    return Fact(merge(dense, as_partial_shape(shape)))

@@ -1,0 +1,123 @@
+"""Whenever an evaluator answers, TensorFlow gives the same answer."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from grappler.graph.evaluators import EVALUATORS, evaluate
+from grappler.graph.shape_rules import SHAPE_RULES
+from support.op_calls import REJECTIONS, attrs_of, call, run_eagerly
+from support.random_calls import BINARY, DTYPES, FAMILIES, UNARY, edge_values, is_float, random_calls
+
+N_CALLS_PER_DTYPE = 12
+MAX_ULPS = 8
+ACCUMULATING = {"AddN", "BiasAddGrad", "Cumsum", "Mean", "Sum"} | {op for op in EVALUATORS if "MatMul" in op}
+
+
+def ours(case):
+    inputs = [np.broadcast_to(x, x.shape) for x in case.flat_inputs]  # read-only
+    return evaluate(case.op, attrs_of(case), inputs)
+
+
+def assert_same(case, actual, expected):
+    assert type(actual) is np.ndarray, case
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case
+    if actual.tobytes() == expected.tobytes():
+        return
+    if not is_float(actual.dtype):
+        np.testing.assert_array_equal(actual, expected, str(case))
+        return
+    tolerance = float(ml_dtypes.finfo(actual.dtype).eps) * (MAX_ULPS if actual.itemsize > 2 else 1)
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    # A sum that cancels is right to the last bits of its terms.
+    scale = max(np.abs(x).max(initial=1) for x in case.flat_inputs) if case.op in ACCUMULATING else 0
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance * scale, err_msg=str(case))
+    zeros = (actual == 0) & (expected == 0)
+    assert (np.signbit(actual) == np.signbit(expected))[zeros].all(), case
+
+
+def count_agreements(cases):
+    n_answered = 0
+    for case in cases:
+        if (outputs := ours(case)) is not None:
+            n_answered += 1
+            try:
+                expected = run_eagerly(case)
+            except REJECTIONS as error:
+                pytest.fail(f"TensorFlow rejects {case}: {error}")
+            for pair in zip(outputs, expected, strict=True):
+                assert_same(case, *pair)
+    return n_answered
+
+
+def test_every_evaluator_has_random_calls_and_a_shape_rule():
+    assert EVALUATORS.keys() == FAMILIES.keys()
+    assert EVALUATORS.keys() <= SHAPE_RULES.keys()
+
+
+@pytest.mark.parametrize("op", sorted(FAMILIES))
+def test_random_calls(op):
+    assert count_agreements(case for dtype in DTYPES for case in random_calls(op, dtype, N_CALLS_PER_DTYPE)) >= 6
+
+
+@pytest.mark.parametrize("op", sorted(set(UNARY.split() + BINARY.split()) - {"LogicalAnd", "LogicalNot", "LogicalOr"}))
+def test_edge_values(op):
+    """The values that an evaluator accepts one by one, in one tensor, which takes TensorFlow's vectorized path."""
+    n_inputs, cases = 1 if op in UNARY.split() else 2, []
+    for dtype in map(np.dtype, [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.int8, np.int64, np.uint8]):
+        columns = [grid.ravel() for grid in np.meshgrid(*[edge_values(dtype)] * n_inputs)]
+        attrs = attrs_of(call(op, *columns))
+        rows = zip(*[column[:, None] for column in columns], strict=True)
+        accepted = [evaluate(op, attrs, row) is not None for row in rows]
+        cases.append(call(op, *[column[accepted] for column in columns]))
+    assert count_agreements(cases) or op == "Conj"
+
+
+@pytest.mark.parametrize("source", [dtype for dtype in DTYPES if dtype.kind not in "Obc"], ids=str)
+def test_casts_of_edge_values(source):
+    cases = []
+    for target in DTYPES:
+        attrs = {"DstT": tf.as_dtype(target).as_datatype_enum, "Truncate": False}
+        accepted = [x for x in edge_values(source) if evaluate("Cast", attrs, [np.asarray(x)]) is not None]
+        cases.append(call("Cast", np.array(accepted, source), DstT=tf.as_dtype(target)))
+    assert count_agreements(cases) == len(DTYPES) - 1  # all but string
+
+
+def test_a_double_is_rounded_twice_on_its_way_to_half():
+    just_above_a_tie = np.float64(1 + 2**-11 + 2**-30)
+    case = call("Cast", just_above_a_tie, DstT=tf.float16)
+    assert ours(case) == run_eagerly(case)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        call("FloorDiv", 1, 0),
+        call("Div", -(2**31), -1),
+        call("FloorMod", -(2**31), -1),
+        call("Pow", 2, -1),
+        call("LeftShift", 1, 32),
+        call("Cast", float("nan"), DstT=tf.int32),
+        call("Cast", 2.0**31, DstT=tf.int32),
+        call("Cast", -1.0, DstT=tf.uint8),
+        call("Cast", 1.1, DstT=tf.bfloat16, Truncate=True),
+        call("Mul", 1e-30, 1e-10),
+        call("Greater", 1e-40, 0.0),
+        call("Maximum", 0.0, -0.0),
+        call("ArgMax", [1.0, float("nan")], 0),
+        call("Sum", [3e38, 3e38, -3e38], 0),
+        call("Prod", [1e-30, 1e-30, 1e30], 0),
+        call("Sum", [-0.0, -0.0], 0),
+        call("MatMul", [[0.0]], [[-1.0]]),
+        call("Sum", np.ones(4096, np.float16), 0),
+        call("Gather", [1, 2], -1),
+        call("DynamicStitch", ([0, 2],), ([5, 6],)),
+        call("Range", 0.0, 1e18, 1.0),
+        call("Split", 0, [], num_split=2**31 - 1),
+        call("RandomUniform", [2], dtype=tf.float32),
+    ],
+    ids=lambda case: case.op,
+)
+def test_declines_what_is_undefined_or_depends_on_the_platform(case):
+    assert ours(case) is None

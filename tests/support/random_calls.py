@@ -1,0 +1,401 @@
+"""Seeded random calls of the ops that we evaluate. Most are valid; some are a little off, as bad graphs are."""
+
+import random
+
+import ml_dtypes
+import numpy as np
+import tensorflow as tf
+
+from grappler.schema import dtypes
+from support.op_calls import call
+
+DTYPES = [
+    dtypes.to_numpy(dtype)
+    for dtype in sorted(dtypes.INTEGERS | dtypes.FLOATS | dtypes.COMPLEXES | {dtypes.BOOL, dtypes.STRING})
+]
+FAMILIES = {}
+
+
+def is_float(dtype):
+    return dtypes.from_numpy(dtype) in dtypes.FLOATS
+
+
+def edge_values(dtype):
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.array([0, 1, 2, 7, limits.max, limits.max - 1, limits.min, max(limits.min, -1)], dtype)
+    limits = ml_dtypes.finfo(dtype)
+    sizes = [0, 0.1, 0.5, 1, 1.5, 2.5, 30, 100, 2**15, np.inf, limits.max, limits.tiny, limits.smallest_subnormal]
+    return np.array([np.nan, *(sign * float(size) for size in sizes for sign in (1.0, -1.0))]).astype(dtype)
+
+
+class Draw(random.Random):
+    """Random shapes, axes and tensors of one dtype."""
+
+    def __init__(self, seed, dtype):
+        super().__init__(f"{seed} {dtype}")
+        self.dtype = dtype
+
+    def flag(self):
+        return self.random() < 0.5
+
+    def rarely(self):
+        return self.random() < 0.06
+
+    def size(self):
+        return self.choice([0, 1, 1, 1, 2, 2, 2, 3, 3, 4])
+
+    def shape(self, least=0, most=3):
+        return [self.size() for _ in range(self.randint(least, most))]
+
+    def near(self, number):
+        return number + self.choice([-1, 1]) if self.rarely() else number
+
+    def like(self, shape):
+        return [abs(self.near(size)) for size in shape]
+
+    def broadcastable(self, shape):
+        return self.like([1 if self.random() < 0.3 else size for size in shape[self.choice([0, 0, 1, 3]) :]])
+
+    def axis(self, rank):
+        return self.near(self.randrange(-rank, rank) if rank else 0)
+
+    def axes(self, rank):
+        return [self.near(axis - rank * self.flag()) for axis in self.sample(range(rank), self.randint(0, rank))]
+
+    def indices(self, shape, size):
+        offset = self.near(0)
+        return self.filled(shape, np.int32, lambda: self.randrange(size or 1) + offset)
+
+    def filled(self, shape, dtype, draw_one):
+        return np.array([draw_one() for _ in range(int(np.prod(shape)))], dtype).reshape(shape)
+
+    def tensor(self, shape, dtype=None):
+        dtype = np.dtype(dtype or self.dtype)
+        if dtype.kind in "Ob":
+            choices = [b"", b"a", b"a\0", b"\xffb"] if dtype.kind == "O" else [False, True]
+            return self.filled(shape, dtype, lambda: self.choice(choices))
+        if dtype.kind == "c":
+            return self.filled(shape, dtype, lambda: complex(self.randint(-2, 2) / 2, self.randint(-2, 2)))
+        if self.random() < 0.25:
+            edges = edge_values(dtype)
+            return self.filled(shape, dtype, lambda: self.choice(edges))
+        if is_float(dtype):
+            return self.filled(shape, dtype, lambda: self.gauss(0, 2))
+        return self.filled(shape, dtype, lambda: self.randint(0 if dtype.kind == "u" else -6, 9))
+
+
+def random_calls(op, dtype, count):
+    draw = Draw(op, np.dtype(dtype))
+    for _ in range(count):
+        inputs, attrs = FAMILIES[op](draw)
+        yield call(op, *inputs, **attrs)
+
+
+def family(ops):
+    """Registers a function that draws the inputs and attributes of these ops."""
+    return lambda function: FAMILIES.update(dict.fromkeys(ops.split(), function)) or function
+
+
+UNARY = """
+    Abs Acos Acosh Asin Asinh Atan Atanh Ceil Conj Cos Cosh Exp Expm1 Floor Identity Inv Invert IsFinite IsInf IsNan
+    LeakyRelu Log Log1p LogicalNot Neg OnesLike PreventGradient Rank Reciprocal Relu Relu6 Rint Round Rsqrt Sigmoid
+    Sign Sin Sinh Snapshot Sqrt Square StopGradient Tan Tanh Where ZerosLike
+"""
+BINARY = """
+    Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual LeftShift
+    Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan NotEqual Pow RealDiv RightShift
+    SquaredDifference Sub TruncateDiv TruncateMod
+"""
+
+
+@family(UNARY)
+def unary(draw):
+    return [draw.tensor(draw.shape())], {}
+
+
+@family(BINARY)
+def binary(draw):
+    shape = draw.shape()
+    return [draw.tensor(draw.broadcastable(shape)) for _ in range(2)], {}
+
+
+@family("Real Imag")
+def complex_part(draw):
+    return unary(draw)[0], {"Tout": tf.as_dtype(draw.dtype).real_dtype}
+
+
+@family("Complex")
+def complex_from_parts(draw):
+    return binary(draw)[0], {"Tout": tf.complex128 if draw.dtype == np.float64 else tf.complex64}
+
+
+@family("Cast")
+def cast(draw):
+    return unary(draw)[0], {"DstT": tf.as_dtype(draw.choice(DTYPES)), "Truncate": draw.random() < 0.2}
+
+
+@family("Bitcast")
+def bitcast(draw):
+    return [draw.tensor([*draw.shape(0, 2), draw.choice([2, 4])])], {"type": tf.as_dtype(draw.choice(DTYPES))}
+
+
+@family("Shape Size")
+def shape_query(draw):
+    return unary(draw)[0], {"out_type": draw.choice([tf.int32, tf.int64])}
+
+
+@family("AddN IdentityN ShapeN")
+def alike(draw):
+    shape = draw.shape()
+    return [tuple(draw.tensor(draw.like(shape)) for _ in range(draw.randint(1, 4)))], {}
+
+
+@family("BiasAddGrad")
+def bias_gradient(draw):
+    return [draw.tensor(draw.shape(2, 4))], {"data_format": draw.choice(["NHWC", "NCHW"])}
+
+
+@family("BiasAdd")
+def bias(draw):
+    (x,), attrs = bias_gradient(draw)
+    return [x, draw.tensor(draw.like([x.shape[1 if attrs["data_format"] == "NCHW" else -1]]))], attrs
+
+
+@family("Select")
+def select(draw):
+    shape = draw.shape()
+    condition = draw.tensor(draw.like(shape[: draw.choice([0, 1, 3])]), bool)
+    return [condition, draw.tensor(shape), draw.tensor(draw.like(shape))], {}
+
+
+@family("SelectV2")
+def select_v2(draw):
+    shape = draw.shape()
+    return [draw.tensor(draw.broadcastable(shape), dtype) for dtype in (bool, None, None)], {}
+
+
+@family("All Any Max Mean Min Prod Sum")
+def reduction(draw):
+    shape = draw.shape()
+    axes = draw.axis(len(shape)) if draw.random() < 0.2 else draw.axes(len(shape))
+    return [draw.tensor(shape), axes], {"keep_dims": draw.flag()}
+
+
+def along_axis(draw):
+    shape = draw.shape(1)
+    return [draw.tensor(shape), draw.axis(len(shape))]
+
+
+family("ArgMax ArgMin")(lambda draw: (along_axis(draw), {"output_type": draw.choice([tf.int32, tf.int64])}))
+family("Cumprod Cumsum")(lambda draw: (along_axis(draw), {"exclusive": draw.flag(), "reverse": draw.flag()}))
+family("ExpandDims")(lambda draw: (along_axis(draw), {}))
+family("Fill")(lambda draw: ([[draw.near(size) for size in draw.shape()], draw.tensor([])], {}))
+family("Unique")(lambda draw: ([draw.tensor([draw.randint(0, 8)])], {}))
+family("ListDiff")(lambda draw: ([draw.tensor([draw.randint(0, 8)]) for _ in range(2)], {}))
+family("MatrixBandPart")(lambda draw: ([draw.tensor(draw.shape(2)), draw.randint(-1, 2), draw.randint(-1, 2)], {}))
+
+
+def matrices(draw, batches, flags):
+    attrs = {name: draw.flag() for name in flags}
+    inner = draw.size()
+    shapes = [draw.size(), inner], draw.like([inner, draw.size()])
+    operands = zip(batches, shapes, attrs.values(), strict=True)
+    return [draw.tensor(batch + shape[:: -1 if flipped else 1]) for batch, shape, flipped in operands], attrs
+
+
+family("MatMul")(lambda draw: matrices(draw, [[], []], ["transpose_a", "transpose_b"]))
+
+
+@family("BatchMatMul BatchMatMulV2")
+def batch_of_matrices(draw):
+    batch = draw.shape(0, 2)
+    return matrices(draw, [batch, draw.broadcastable(batch)], ["adj_x", "adj_y"])
+
+
+@family("BatchMatMulV3")
+def typed_batch_of_matrices(draw):
+    inputs, attrs = batch_of_matrices(draw)
+    return inputs, attrs | {"Tout": tf.as_dtype(draw.dtype)}
+
+
+@family("Range")
+def count(draw):
+    unit = draw.choice([1, 0.1, 0.3]) if is_float(draw.dtype) else 1
+    bounds = draw.choice([0, draw.randint(-9, 9)]), draw.randint(-9, 9), draw.choice([1, 1, 2, 3, 0, -1, -2])
+    return [typed(draw, unit * bound) for bound in bounds], {}
+
+
+@family("OneHot")
+def one_hot(draw):
+    indices = draw.indices(draw.shape(0, 2), 5)
+    return [indices, draw.near(draw.size()), draw.tensor([]), draw.tensor([])], {"axis": draw.randint(-1, indices.ndim)}
+
+
+def typed(draw, values):
+    return np.array(values).astype(draw.dtype)
+
+
+@family("BroadcastArgs BroadcastGradientArgs")
+def two_shapes(draw):
+    shape = draw.shape()
+    return [typed(draw, draw.broadcastable(shape)) for _ in range(2)], {}
+
+
+@family("InvertPermutation")
+def permutation(draw):
+    size = draw.size()
+    return [typed(draw, draw.like(draw.sample(range(size), size)))], {}
+
+
+@family("Reshape")
+def reshape(draw):
+    shape = draw.shape(0, 4)
+    target = draw.sample(shape, len(shape))
+    if len(target) > 1 and draw.flag():
+        target[:2] = [target[0] * target[1]]
+    if target and draw.random() < 0.7:
+        target[draw.randrange(len(target))] = -1
+    return [draw.tensor(shape), [draw.near(size) for size in target]], {}
+
+
+@family("Squeeze")
+def squeeze(draw):
+    shape = draw.shape()
+    axes = [axis for axis in draw.axes(len(shape)) if draw.rarely() or shape[axis % len(shape)] == 1]
+    return [draw.tensor(shape)], {"axis": axes}
+
+
+def per_axis(draw_entries):
+    """A tensor, and arguments that depend on its shape."""
+
+    def draw_inputs(draw):
+        shape = draw.shape()
+        return [draw.tensor(shape), draw_entries(draw, shape)], {}
+
+    return draw_inputs
+
+
+def margins(draw, shape):
+    return draw.indices([len(shape), 2], draw.choice([2, 3]))
+
+
+family("Transpose")(per_axis(lambda draw, shape: draw.like(draw.sample(range(len(shape)), len(shape)))))
+family("ReverseV2")(per_axis(lambda draw, shape: draw.axes(len(shape))))
+family("Tile")(per_axis(lambda draw, shape: [draw.near(draw.size()) for _ in shape]))
+family("Pad")(per_axis(margins))
+family("PadV2")(lambda draw: ([*per_axis(margins)(draw)[0], draw.tensor([])], {}))
+family("MirrorPad")(lambda draw: (per_axis(margins)(draw)[0], {"mode": draw.choice(["REFLECT", "SYMMETRIC"])}))
+
+
+@family("BroadcastTo")
+def broadcast_to(draw):
+    shape = draw.shape()
+    return [draw.tensor(draw.broadcastable(shape)), shape], {}
+
+
+@family("Slice")
+def slice_(draw):
+    shape = draw.shape()
+    begin = [draw.randint(0, size) * draw.flag() for size in shape]
+    sizes = [draw.near(draw.choice([-1, draw.randint(0, n - start)])) for n, start in zip(shape, begin, strict=True)]
+    return [draw.tensor(shape), begin, sizes], {}
+
+
+@family("StridedSlice")
+def strided_slice(draw):
+    shape = draw.shape()
+    n_specs = draw.randint(1, len(shape) + 1)
+    bounds = [[draw.choice([0, 0, 1, 2, 3, -1, -2, 5, -5]) for _ in range(n_specs)] for _ in range(2)]
+    strides = [draw.near(draw.choice([1, 1, 1, 2, -1, -2])) for _ in range(n_specs)]
+    odds = {"begin_mask": 0.4, "end_mask": 0.4, "ellipsis_mask": 0.12, "new_axis_mask": 0.2, "shrink_axis_mask": 0.2}
+    masks = {name: sum((draw.random() < odd) << i for i in range(n_specs + 1)) for name, odd in odds.items()}
+    return [draw.tensor(shape), *bounds, strides], masks
+
+
+@family("StridedSliceGrad")
+def strided_slice_grad(draw):
+    shape = draw.shape(1)
+    start, stop, step = draw.randint(-3, 3), draw.randint(-3, 3), draw.choice([1, 2, -1])
+    part = draw.tensor(draw.like([len(range(shape[0])[start:stop:step]), *shape[1:]]))
+    return [shape, [start], [stop], [step], part], {}
+
+
+def parts(draw):
+    """Shapes that differ along one axis, and that axis."""
+    shape = draw.shape(1)
+    axis = draw.randrange(-len(shape), len(shape))
+    shapes = [draw.like(shape) for _ in range(draw.randint(2, 3))]
+    for part in shapes:
+        part[axis] = draw.size()
+    return shapes, draw.near(axis)
+
+
+@family("Concat")
+def concat(draw):
+    shapes, axis = parts(draw)
+    return [axis, tuple(map(draw.tensor, shapes))], {}
+
+
+family("ConcatV2")(lambda draw: (concat(draw)[0][::-1], {}))
+
+
+@family("ConcatOffset")
+def concat_offset(draw):
+    shapes, axis = parts(draw)
+    return [axis, tuple(typed(draw, shape) for shape in shapes)], {}
+
+
+@family("Pack")
+def pack(draw):
+    (tensors,), _ = alike(draw)
+    return [tensors], {"axis": draw.axis(tensors[0].ndim + 1)}
+
+
+@family("Unpack")
+def unpack(draw):
+    x, axis = along_axis(draw)
+    return [x], {"axis": axis, "num": max(1, draw.near(x.shape[axis % x.ndim]))}
+
+
+family("Split")(lambda draw: (along_axis(draw)[::-1], {"num_split": draw.randint(1, 3)}))
+
+
+@family("SplitV")
+def split_v(draw):
+    x, axis = along_axis(draw)
+    total = x.shape[axis % x.ndim]
+    first = draw.randint(0, total)
+    sizes = draw.choice([[total], [-1], [first, total - first], [first, -1], [-1, 0, first]])
+    return [x, [draw.near(size) for size in sizes], axis], {"num_split": len(sizes)}
+
+
+@family("DynamicStitch")
+def dynamic_stitch(draw):
+    row, size = draw.shape(0, 1), draw.size()
+    indices = [np.array(draw.sample(range(size), size), np.int32), draw.indices(draw.shape(0, 2), size + 1)]
+    draw.shuffle(indices)
+    return [tuple(indices), tuple(draw.tensor(draw.like([*index.shape, *row])) for index in indices)], {}
+
+
+@family("Gather")
+def gather(draw):
+    shape = draw.shape(1)
+    return [draw.tensor(shape), draw.indices(draw.shape(0, 2), shape[0])], {}
+
+
+@family("GatherV2")
+def gather_v2(draw):
+    shape = draw.shape(1)
+    axis = draw.randrange(len(shape))
+    batch_dims = draw.randint(0, axis)
+    indices = draw.indices(draw.like(shape[:batch_dims]) + draw.shape(0, 2), shape[axis])
+    attrs = {"batch_dims": batch_dims - indices.ndim * (draw.random() < 0.2)}
+    return [draw.tensor(shape), indices, axis - len(shape) * draw.flag()], attrs
+
+
+@family("GatherNd")
+def gather_nd(draw):
+    shape = draw.shape(1)
+    depth = draw.randint(0, len(shape))
+    return [draw.tensor(shape), draw.indices([*draw.shape(0, 2), depth], min(shape))], {}
