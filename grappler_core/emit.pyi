@@ -1,0 +1,6 @@
+from grappler_core.graph import Graph
+
+def output_suffix(graph: Graph, node: int, port: int) -> str: ...
+def emit(
+    graph: Graph, trailer: list[bytes | memoryview], splice_bytes: int, in_function: bool = False
+) -> list[bytes | memoryview]: ...

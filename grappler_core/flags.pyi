@@ -1,0 +1,32 @@
+"""flags.pxd says what each means."""
+
+PURE: int
+READS: int
+EFFECT: int
+GATES: int
+SWITCH: int
+MERGE: int
+NEXT_ITERATION: int
+BOUNDARY: int
+CONST: int
+NO_OP: int
+IDENTITY: int
+IDENTITY_N: int
+PASS_THROUGH: int
+COMMUTATIVE: int
+REF_OUTPUT: int
+ALIASES: int
+IN_PLACE: int
+DIRECT_CALL: int
+ARGUMENT: int
+RESULT: int
+NAMES_FUNCTION: int
+PARAMETRIZED: int
+COLOCATED: int
+CUSTOM_GRADIENT: int
+KEPT: int
+PRESERVED: int
+FED: int
+PINNED: int
+ROLES: int
+INTACT: int

@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from grappler_core.graph import Graph
+
+POINTLESS: int
+IMPLIED: int
+
+def find_redundant_controls(graph: Graph) -> NDArray[np.uint8]: ...

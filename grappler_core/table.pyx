@@ -1,0 +1,151 @@
+"""Memory that spans point into, and the hash table that gives each distinct span a small number."""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc
+
+from grappler_core.types cimport NONE, Span, span_of
+
+import os
+
+cdef extern from *:
+    """
+    #if defined(__linux__)
+    #include <sys/mman.h>
+    static void grappler_advise_huge_pages(const void* start, size_t size) {
+        size_t skipped = -(size_t) start % 4096;
+        madvise((char*) start + skipped, size - skipped, MADV_HUGEPAGE);
+    }
+    #else
+    static void grappler_advise_huge_pages(const void*, size_t) {}
+    #endif
+    """
+    void grappler_advise_huge_pages(const void* start, size_t size) noexcept nogil
+
+cdef enum:
+    BLOCK_BYTES = 1 << 15
+    HUGE_PAGE_BYTES = 1 << 21
+
+# Random, so that no file can be crafted to collide. Ids never depend on it.
+cdef uint64_t SEED = int.from_bytes(os.urandom(8))
+
+
+cdef int _fail_out_of_memory() except -1 with gil:
+    raise MemoryError
+
+
+cdef void advise_huge_pages(const void* start, size_t size) noexcept nogil:
+    # Faulting in fresh memory 4 KiB at a time costs more than filling it.
+    if size >= 2 * HUGE_PAGE_BYTES:
+        grappler_advise_huge_pages(start, size)
+
+
+cdef void* allocate_zeroed(size_t size) except NULL nogil:
+    cdef void* memory = calloc(size, 1)
+    if memory == NULL:
+        _fail_out_of_memory()
+    advise_huge_pages(memory, size)
+    return memory
+
+
+@cython.final
+cdef class _Slice:
+    cdef Arena arena
+    cdef Span span
+
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        PyBuffer_FillInfo(buffer, self, <void*> self.span.data, self.span.size, True, flags)
+
+
+@cython.final
+cdef class Arena:
+    """Owns whatever spans point into, and frees it all at once."""
+
+    def __cinit__(self):
+        self.buffers = []
+
+    def __dealloc__(self):
+        for block in self.blocks:
+            free(block)
+
+    cdef Span hold(self, buffer) except *:
+        view = memoryview(buffer)
+        if not view.c_contiguous:
+            raise ValueError("the buffer is not contiguous")
+        self.buffers.append(view)
+        return span_of(PyMemoryView_GET_BUFFER(view).buf, PyMemoryView_GET_BUFFER(view).len)
+
+    cdef uint8_t* allocate(self, Py_ssize_t size) except NULL nogil:
+        cdef Py_ssize_t block_size
+        if size >= self.room:
+            block_size = size + <Py_ssize_t> BLOCK_BYTES
+            self.blocks.push_back(<uint8_t*> malloc(block_size))
+            if self.blocks.back() == NULL:
+                _fail_out_of_memory()
+            self.cursor = self.blocks.back()
+            self.room = block_size
+        self.cursor += size
+        self.room -= size
+        return self.cursor - size
+
+    cdef object view(self, Span span):
+        # A read-only memoryview that keeps the arena alive.
+        cdef _Slice piece = _Slice.__new__(_Slice)
+        piece.arena = self
+        piece.span = span
+        return memoryview(piece)
+
+
+cdef class Table:
+    """Numbers its keys in the order they were added. Open addressing, at most half full."""
+
+    def __cinit__(self, Arena arena not None):
+        self.arena = arena
+        self.seed = SEED
+        self.reserve(8)
+
+    def __dealloc__(self):
+        free(self.slots)
+
+    cdef int reserve(self, size_t n_keys) except -1 nogil:
+        cdef size_t n_slots = 16, old_index, index
+        cdef Slot* slots
+        if self.slots != NULL and 2 * n_keys <= self.mask:
+            return 0
+        if n_keys >= INT32_MAX:
+            return _fail_out_of_memory()
+        while n_slots <= 2 * n_keys:
+            n_slots *= 2
+        slots = <Slot*> allocate_zeroed(n_slots * sizeof(Slot))
+        for old_index in range(self.mask + 1 if self.slots != NULL else 0):
+            if self.slots[old_index].id_plus_one:
+                index = self.slots[old_index].hash & (n_slots - 1)
+                while slots[index].id_plus_one:
+                    index = (index + 1) & (n_slots - 1)
+                slots[index] = self.slots[old_index]
+        free(self.slots)
+        self.slots = slots
+        self.mask = n_slots - 1
+        self.keys.reserve(n_slots // 2)
+        advise_huge_pages(self.keys.data(), self.keys.capacity() * sizeof(Key))
+        return 0
+
+    cdef int32_t insert(self, Span key, int32_t salt, uint32_t hash) except -1 nogil:
+        # The key must be new, and its bytes must live as long as the arena.
+        cdef size_t index
+        if 2 * (self.keys.size() + 1) > self.mask:
+            self.reserve(self.keys.size() + 1)
+        index = hash & self.mask
+        while self.slots[index].id_plus_one:
+            index = (index + 1) & self.mask
+        self.keys.push_back(Key(key.data, <int32_t> key.size, salt))
+        self.slots[index] = Slot(hash, <int32_t> self.keys.size())
+        return <int32_t> self.keys.size() - 1
+
+    cdef int32_t intern(self, Span key, int32_t salt=0) except -1 nogil:
+        # The key's id. A new key is copied.
+        cdef uint32_t hash = hash_of(self, key, salt)
+        cdef int32_t id = probe(self, key, salt, hash)
+        return id if id != NONE else self.insert(copy_into(self.arena, key), salt, hash)

@@ -1,0 +1,195 @@
+"""Protobuf's wire format. Every read is bounds-checked, and accepts what protobuf accepts."""
+
+cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int16_t, uint8_t, uint32_t, uint64_t
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from grappler_core.types cimport Span, prefetch, span_of
+
+from grappler_core.errors import WireError
+
+# What Schema checks in a length-delimited field. A positive rule is a message's row.
+cpdef enum:
+    OPAQUE = 0
+    TEXT = -1
+    PACKED_VARINTS = -2
+    PACKED_FIXED32 = -4
+    PACKED_FIXED64 = -8
+
+
+cdef int fail_truncated() except -1 nogil:
+    with gil:
+        raise WireError("it is truncated: a field runs past the end of its message")
+
+
+cdef int fail_malformed(const char* what) except -1 nogil:
+    with gil:
+        raise WireError(f"it is corrupt: {what.decode()}")
+
+
+cdef int read_long_varint(Span* rest, uint64_t* value, int max_bytes) except -1 nogil:
+    cdef int index
+    cdef uint8_t byte
+    value[0] = 0
+    for index in range(max_bytes):
+        if rest.size == 0:
+            return fail_truncated()
+        byte = take(rest, 1).data[0]
+        value[0] |= <uint64_t> (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return 0
+    return fail_malformed("a number never ends")
+
+
+cdef int read_other_field(Span* rest, Field* field, int depth) except -1 nogil:
+    # The general case of next_field. A group is skipped whole; its end is a field of its own.
+    cdef uint64_t tag, size = 0
+    cdef Field member
+    read_varint(rest, &tag, 5)
+    if tag >> 3 == 0 or tag >> 32:
+        return fail_malformed("a field has an impossible number")
+    field.tag = <uint32_t> tag
+    field.value = 0
+    if tag & 7 == VARINT:
+        read_varint(rest, &field.value, 10)
+    elif tag & 7 == BYTES:
+        read_varint(rest, &size, 5)
+    elif tag & 7 == FIXED32:
+        size = 4
+    elif tag & 7 == FIXED64:
+        size = 8
+    elif tag & 7 == GROUP_START:
+        if depth >= MAX_NESTING:
+            return fail_malformed("messages are nested more than 100 deep")
+        member.tag = 0
+        while member.tag & 7 != GROUP_END:
+            read_other_field(rest, &member, depth + 1)
+        if member.tag >> 3 != tag >> 3:
+            return fail_malformed("a group ends that never began")
+    elif tag & 7 != GROUP_END:
+        return fail_malformed("a field has an unknown wire type")
+    if size > <uint64_t> rest.size or size > MAX_FIELD_BYTES:
+        return fail_truncated()
+    field.body = take(rest, size)
+    return 0
+
+
+cdef int check_utf8(Span text) except -1 nogil:
+    cdef uint8_t bits = 0
+    cdef Py_ssize_t index
+    for index in range(text.size):
+        bits |= text.data[index]
+    return _decode_or_fail(text) if bits & 0x80 else 0
+
+
+cdef int _decode_or_fail(Span text) except -1 with gil:
+    try:
+        PyUnicode_DecodeUTF8(<char*> text.data, text.size, NULL)
+    except UnicodeDecodeError:
+        raise WireError("it is corrupt: a string is not UTF-8") from None
+    return 0
+
+
+cdef int append_field(string& out, uint8_t tag, Span body) except -1 nogil:
+    cdef uint8_t[11] header
+    out.append(<const char*> header, write_header(header, tag, body.size) - &header[0])
+    out.append(<const char*> body.data, body.size)
+    return 0
+
+
+@cython.final
+cdef class Schema:
+    """Checks messages without building them. `rules[message, field number]` says what a field holds."""
+
+    def __init__(self, const int16_t[:, ::1] rules):
+        self.rules = rules
+
+    cdef int check(self, Span data, int message, int depth) except -1 nogil:
+        cdef Field field
+        cdef uint64_t ignored
+        cdef int rule
+        if depth > MAX_NESTING:
+            return fail_malformed("messages are nested more than 100 deep")
+        while next_field(&data, &field, depth):
+            if field.tag & 7 != BYTES or field.tag >> 3 >= <uint32_t> self.rules.shape[1]:
+                continue
+            rule = self.rules[message, field.tag >> 3]
+            if rule > 0:
+                self.check(field.body, rule, depth + 1)
+            elif rule == TEXT:
+                check_utf8(field.body)
+            elif rule == PACKED_VARINTS:
+                while field.body.size:
+                    read_varint(&field.body, &ignored, 10)
+            elif rule != OPAQUE and field.body.size % -rule:
+                return fail_malformed("a list of numbers ends in the middle of one")
+        return 0
+
+    def validate(self, const uint8_t[::1] data not None, int message, int depth):
+        """Raise WireError unless protobuf would parse `data` as this message, `depth` messages deep."""
+        if not 0 < message < self.rules.shape[0]:
+            raise IndexError(message)
+        if data.shape[0]:
+            with nogil:
+                self.check(span_of(&data[0], data.shape[0]), message, depth)
+
+
+def split(data, uint32_t number):
+    """The bodies of a message's length-delimited fields of this number, and all else as a message.
+
+    The bodies are slices of `data`, a memoryview, so nothing large is copied or even read.
+    """
+    cdef const uint8_t[::1] view = data
+    cdef Span rest = span_of(&view[0] if view.shape[0] else NULL, view.shape[0])
+    cdef const uint8_t* start = rest.data
+    cdef Field field
+    cdef string others
+    bodies = []
+    while next_field(&rest, &field):
+        if field.tag == number << 3 | BYTES:
+            bodies.append(data[field.body.data - start:rest.data - start])
+        else:
+            others.append(<const char*> field.whole.data, field.whole.size)
+    return bodies, <bytes> others
+
+
+def gaps(data, uint32_t number):
+    """The runs of a message's fields between the length-delimited ones of this number, as slices."""
+    cdef const uint8_t[::1] view = data
+    cdef Span rest = span_of(&view[0] if view.shape[0] else NULL, view.shape[0])
+    cdef const uint8_t* start = rest.data
+    cdef Field field
+    cdef vector[Span] runs
+    with nogil:
+        while next_field(&rest, &field):
+            prefetch(rest.data + 1024)
+            if field.tag == number << 3 | BYTES:
+                continue
+            if runs.size() and runs.back().data + runs.back().size == field.whole.data:
+                runs[runs.size() - 1].size += field.whole.size
+            else:
+                runs.push_back(field.whole)
+    return [data[run.data - start:run.data - start + run.size] for run in runs]
+
+
+def peek(data, Py_ssize_t limit):
+    """(number, wire type, body) of a message's first `limit` fields, up to the first broken one."""
+    cdef const uint8_t[::1] view = data
+    cdef Span rest = span_of(&view[0] if view.shape[0] else NULL, view.shape[0])
+    cdef const uint8_t* start = rest.data
+    cdef Field field
+    fields = []
+    try:
+        while len(fields) < limit and next_field(&rest, &field):
+            fields.append((field.tag >> 3, field.tag & 7, data[field.body.data - start:rest.data - start]))
+    except WireError:
+        pass
+    return fields
+
+
+def header(uint8_t number, uint64_t size):
+    """What precedes the `size` bytes of a length-delimited field whose number is below 16."""
+    cdef uint8_t[11] out
+    return (<char*> out)[:write_header(out, number << 3 | BYTES, size) - &out[0]]
