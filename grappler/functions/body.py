@@ -1,0 +1,95 @@
+"""A plain FunctionDef as a Graph, and back."""
+
+from dataclasses import dataclass, field
+
+from grappler import protos
+from grappler.graph.catalog import ARGUMENT_OP, CONTROL_RESULT_OP, RESULT_OP, Catalog
+from grappler.graph.tensors import encode_field
+from grappler.schema.messages import Message, serialize
+from grappler_core.emit import emit, output_suffix
+from grappler_core.errors import StructureError
+from grappler_core.flags import ARGUMENT, PARAMETRIZED
+from grappler_core.graph import Graph
+from grappler_core.scan import scan_body
+
+Chunk = bytes | memoryview
+
+SPLICE_BYTES = 1 << 16  # when writing, spans this long are passed by reference
+
+
+@dataclass(eq=False)
+class Scope:
+    """A graph under optimization: the top one, whose name is empty, or a function's body."""
+
+    name: str
+    graph: Graph
+    settled: dict[str, Graph] = field(default_factory=dict, kw_only=True)  # by pass: where it found nothing to do
+
+
+@dataclass(eq=False)
+class Body(Scope):
+    """The nodes of the signature are given by name id, which outlives commits."""
+
+    argument_ids: list[int]
+    result_ids: list[int]
+    control_result_id: int
+
+    def _node(self, name_id: int) -> int:
+        node = self.graph.with_name_id(name_id)
+        assert node is not None
+        return node
+
+    @property
+    def arguments(self) -> list[int]:
+        return [self._node(name_id) for name_id in self.argument_ids]
+
+    @property
+    def results(self) -> list[int]:
+        return [self._node(name_id) for name_id in self.result_ids]
+
+    @property
+    def control_result(self) -> int:
+        """The node whose control inputs are the function's control results."""
+        return self._node(self.control_result_id)
+
+
+def read_body(data: Chunk, shell: Message, catalog: Catalog) -> Body:
+    """`shell` is the FunctionDef in `data` without its nodes. StructureError if it is not plain."""
+    signature, returned = shell.signature, dict(shell.ret)
+    arguments = [(argument.name, argument.type) for argument in signature.input_arg]
+    results = [(result.name, result.type) for result in signature.output_arg]
+    if not all(dtype for _, dtype in [*arguments, *results]):
+        raise StructureError("an argument has no fixed type")
+    if any(returned.get(name, "^").startswith("^") for name, _ in results):
+        raise StructureError("a result is not returned")
+    kinds = {dtype: catalog.kind(ARGUMENT_OP, T=dtype) for dtype in {dtype for _, dtype in arguments}}
+    control_inputs = sorted([f"^{name}" for name in shell.control_ret.values()])
+    graph = scan_body(
+        catalog,
+        data,
+        [(name, kinds[dtype]) for name, dtype in arguments],
+        [(f"{name}_RetVal", catalog.kind(RESULT_OP, T=dtype), [returned[name]]) for name, dtype in results]
+        + [("control_RetVals", catalog.kind(CONTROL_RESULT_OP), control_inputs)],
+    )
+    if graph.any_flags & PARAMETRIZED:
+        raise StructureError("an attribute has no value")
+    n_arguments, n_ends = len(arguments), len(arguments) + len(results)
+    return Body(signature.name, graph, list(range(n_arguments)), list(range(n_arguments, n_ends)), n_ends)
+
+
+def write_body(body: Body, shell: Message) -> list[Chunk]:
+    """The serialized FunctionDef, with the signature and attributes of `shell`."""
+    graph, function = body.graph, protos.FunctionDef()
+    function.CopyFrom(shell)
+    function.ClearField("ret")
+    for result, node in zip(function.signature.output_arg, body.results, strict=True):
+        ((producer, port),) = graph.inputs(node)
+        function.ret[result.name] = graph.name(producer) + output_suffix(graph, producer, port)
+    awaited = [graph.name(node) for node in graph.controls(body.control_result) if not graph.flags(node) & ARGUMENT]
+    if set(awaited) != set(function.control_ret.values()):
+        function.ClearField("control_ret")
+        function.control_ret.update({name: name for name in awaited})
+        function.signature.control_output[:] = awaited
+    signature = encode_field(1, serialize(function.signature))
+    function.ClearField("signature")
+    return [signature, *emit(graph, [serialize(function)], SPLICE_BYTES, in_function=True)]

@@ -1,0 +1,57 @@
+"""A function with another signature is a new function: others may still call the old one."""
+
+from dataclasses import replace
+
+from grappler import protos
+from grappler.functions.function import Function
+from grappler.functions.library import STATE, Library
+from grappler.schema.messages import Message, serialize
+from grappler_core.graph import Graph
+
+
+def clone(
+    library: Library, function: Function, suffix: str, graph: Graph, arguments: dict[int, int], results: dict[int, int]
+) -> Function:
+    """`function` with `graph`, an edit of its body. `arguments` and `results` map those left to their types."""
+    assert function.body is not None
+    old, shell = function.shell, protos.FunctionDef()
+    shell.CopyFrom(old)
+    shell.signature.name = library.fresh_name(f"{function.name}_{suffix}")
+    _keep(shell.signature.input_arg, old.signature.input_arg, arguments)
+    _keep(shell.signature.output_arg, old.signature.output_arg, results)
+
+    old_types = function.types[0]
+    unchanged = {index: new for new, index in enumerate(arguments) if arguments[index] == old_types[index]}
+    shell.ClearField("arg_attr")
+    shell.ClearField("resource_arg_unique_id")
+    for index, new in unchanged.items():
+        if index in old.arg_attr:
+            shell.arg_attr[new].CopyFrom(old.arg_attr[index])
+        if index in old.resource_arg_unique_id:
+            shell.resource_arg_unique_id[new] = old.resource_arg_unique_id[index]
+    if "_input_shapes" in old.attr:
+        shapes, unknown = old.attr["_input_shapes"].list.shape, protos.TensorShapeProto(unknown_rank=True)
+        kept = [shapes[index] if index in unchanged and index < len(shapes) else unknown for index in arguments]
+        shell.attr["_input_shapes"].CopyFrom(protos.AttrValue(list={"shape": kept}))
+    for name in ("api_implements", "api_preferred_device", "forward_function_name", "backward_function_name"):
+        shell.attr.pop(name, None)  # it no longer has the signature of those it names
+
+    cloned = Function(shell.signature.name, serialize(shell), 0)
+    cloned.body = replace(
+        function.body,
+        name=cloned.name,
+        graph=graph,
+        argument_ids=[function.body.argument_ids[index] for index in arguments],
+        result_ids=[function.body.result_ids[index] for index in results],
+        settled={},
+    )
+    cloned.state, cloned.is_loaded = graph.any_flags & STATE, True
+    return library.add(cloned)
+
+
+def _keep(arg_defs: Message, old: Message, types: dict[int, int]) -> None:
+    del arg_defs[:]
+    for index, dtype in types.items():
+        arg_defs.append(
+            old[index] if old[index].type == dtype else protos.OpDef.ArgDef(name=old[index].name, type=dtype)
+        )

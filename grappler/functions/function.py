@@ -1,0 +1,84 @@
+"""One function of a library. Nothing of it is read until someone asks."""
+
+from collections import Counter
+from functools import cached_property
+
+from grappler import protos
+from grappler.functions.body import Body, Chunk, read_body, write_body
+from grappler.functions.instantiation import NotInstantiable, instantiate
+from grappler.graph.catalog import BOUNDARY_OPS, Catalog
+from grappler.schema.messages import Message, serialize
+from grappler_core.errors import StructureError
+from grappler_core.flags import EFFECT
+from grappler_core.graph import Graph
+from grappler_core.wire import gaps
+
+_NODE_DEF_FIELD = 3
+
+
+class Function:
+    def __init__(self, name: str, data: Chunk, n_nodes: int) -> None:
+        self.name = name
+        self.data = data
+        self.n_nodes_in_data = n_nodes
+        self.is_loaded = False
+        # The rest is known once the library has loaded it.
+        self.body: Body | None = None  # None: parametrized, or its references cannot be resolved
+        self.graph_in_data: Graph | None = None
+        self.state = EFFECT  # the EFFECT and READS flags of all that it runs
+        self.is_recursive = False
+
+    @cached_property
+    def shell(self) -> Message:
+        """The FunctionDef without its nodes."""
+        return protos.FunctionDef.FromString(b"".join(gaps(memoryview(self.data), _NODE_DEF_FIELD)))
+
+    @property
+    def signature(self) -> Message:
+        return self.shell.signature
+
+    @cached_property
+    def types(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Of the arguments and of the results, if the function is not parametrized."""
+        arguments, results = self.signature.input_arg, self.signature.output_arg
+        return tuple([argument.type for argument in arguments]), tuple([result.type for result in results])
+
+    def has_flag(self, attr: str) -> bool:
+        return attr in self.shell.attr and self.shell.attr[attr].b
+
+    @cached_property
+    def interface(self) -> bytes:
+        """Functions with the same one implement it for different devices, and TensorFlow picks among them."""
+        return self.shell.attr["api_implements"].s if "api_implements" in self.shell.attr else b""
+
+    @property
+    def n_nodes(self) -> int:
+        if self.body is None:
+            return self.n_nodes_in_data
+        return self.body.graph.n_nodes - len(self.body.argument_ids) - len(self.body.result_ids) - 1
+
+    def count_ops(self) -> dict[str, int]:
+        if self.body is None:
+            return Counter(node.op for node in self.definition().node_def)
+        return {op: count for op, count in self.body.graph.count_ops().items() if op not in BOUNDARY_OPS}
+
+    def definition(self) -> Message:
+        """The FunctionDef as it was read."""
+        return protos.FunctionDef.FromString(bytes(self.data))
+
+    def read(self, catalog: Catalog) -> None:
+        if self.signature.attr:
+            return
+        try:
+            self.body = read_body(self.data, self.shell, catalog)
+        except StructureError:
+            try:  # it may refer to whole lists of outputs
+                self.body = read_body(serialize(instantiate(self.definition(), {}, catalog)), self.shell, catalog)
+            except (StructureError, NotInstantiable):
+                return
+
+    def chunks(self) -> list[Chunk]:
+        """The serialized FunctionDef: as it was read, unless a pass changed it."""
+        if self.body is None or self.body.graph is self.graph_in_data:
+            return [self.data]
+        return write_body(self.body, self.shell)

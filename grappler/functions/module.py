@@ -1,0 +1,119 @@
+"""A whole GraphDef: the top graph, and the functions that it or its users need."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from grappler import protos
+from grappler.functions.body import Chunk, Scope
+from grappler.functions.function import Function
+from grappler.functions.library import Library
+from grappler.graph.colocation import repair_colocation
+from grappler.graph.roles import inherent_roles
+from grappler.schema.messages import Message, serialize
+from grappler_core.emit import emit
+from grappler_core.scan import scan_graph
+from grappler_core.wire import gaps, header, split
+
+if TYPE_CHECKING:
+    from grappler.functions.shapes import ModuleShapes
+
+_NODE_FIELD, _LIBRARY_FIELD = 1, 2
+
+
+class Module:
+    def __init__(self, data: memoryview, model_ops: Iterable[Message] = (), differentiable: bool = False) -> None:
+        """WireError or StructureError if `data` is no GraphDef. No node is a root yet."""
+        libraries: list[Chunk] = []
+        others = b""
+        for fields in gaps(data, _NODE_FIELD):
+            bodies, rest = split(fields, _LIBRARY_FIELD)
+            libraries += bodies
+            others += rest
+        self._has_library = bool(libraries)
+        self.shell = protos.GraphDef.FromString(others)  # versions, debug info and unknown fields
+        library_data = libraries[0] if len(libraries) == 1 else b"".join(libraries)
+        self.library = Library(memoryview(library_data), model_ops, differentiable)
+        self.catalog = self.library.catalog
+        self.functions_read = list(self.library.functions.values())
+
+        graph = scan_graph(self.catalog, data)
+        self.library.load(self.library.named_by_graph(graph))
+        self.top = Scope("", self.library.with_call_flags(graph))
+        self.exported: list[Function] = []  # named from outside, by an object graph
+        self.serving: list[Function] = []  # those among them that are signatures
+        self.graph_read = graph
+        self.n_nodes_read = graph.n_nodes + sum([function.n_nodes_in_data for function in self.functions_read])
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether users may yet take gradients of it."""
+        return self.library.differentiable
+
+    @cached_property
+    def shapes(self) -> "ModuleShapes":
+        from grappler.functions.shapes import ModuleShapes
+
+        return ModuleShapes(self.library, self.shell.versions.producer)
+
+    def inherent_roles(self) -> dict[int, int]:
+        return inherent_roles(self.top.graph, self.differentiable)
+
+    def functions(self) -> Iterator[Function]:
+        """Those that are needed, callers first. Changing one as it is yielded changes what follows."""
+        return self.library.reachable([*self.library.named_by_graph(self.top.graph), *self.exported])
+
+    def scopes(self) -> Iterator[Scope]:
+        """The top graph, then the bodies that it needs once the caller is done with it."""
+        yield self.top
+        for function in self.functions():
+            if function.body is not None and function not in self.library.differentiated:
+                yield function.body
+
+    def count_nodes(self) -> int:
+        return self.top.graph.n_nodes + sum([function.n_nodes for function in self.functions()])
+
+    def count_ops(self) -> Counter[str]:
+        counts = Counter(self.top.graph.count_ops())
+        for function in self.functions():
+            counts.update(function.count_ops())
+        return counts
+
+    def count_ops_read(self) -> Counter[str]:
+        counts = Counter(self.graph_read.count_ops())
+        counts.update(node.op for function in self.functions_read for node in function.definition().node_def)
+        return counts
+
+    def refresh_calls(self) -> bool:
+        """Let calls know if their functions no longer touch state. Returns whether any was told."""
+        if changed := self.library.refresh_state(list(self.functions())):
+            self.top.graph = self.library.with_call_flags(self.top.graph)
+        return changed
+
+    def repair_colocation(self) -> None:
+        self.top.graph = repair_colocation(self.top.graph)
+        for function in self.functions():
+            if function.body is not None and function.body.graph is not function.graph_in_data:
+                function.body.graph = repair_colocation(function.body.graph)
+
+    def chunks(self, splice_bytes: int) -> list[Chunk]:
+        """The serialized GraphDef. Spans of at least `splice_bytes` are not copied."""
+        functions = set(self.functions())
+        trailer = self.library.chunks(functions) if self._has_library or functions else []
+        if trailer:
+            trailer.insert(0, header(_LIBRARY_FIELD, sum(map(len, trailer))))
+        return emit(self.top.graph, [*trailer, serialize(self._current_shell(functions))], splice_bytes)
+
+    def _current_shell(self, functions: set[Function]) -> Message:
+        if not self.shell.HasField("debug_info"):
+            return self.shell
+        scopes = {"": self.top} | {function.name: function.body for function in functions}
+        shell = protos.GraphDef()
+        shell.CopyFrom(self.shell)
+        for traces in (shell.debug_info.traces, shell.debug_info.name_to_trace_id):
+            for key in list(traces):
+                node, _, function = key.partition("@")
+                if function not in scopes or ((scope := scopes[function]) and scope.graph.find(node) is None):
+                    del traces[key]
+        return shell

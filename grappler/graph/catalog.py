@@ -1,0 +1,129 @@
+"""The ops and kinds of one model. All of its graphs share one catalog, as their `store`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from grappler import protos
+from grappler.graph import tensors
+from grappler.graph.attributes import attr_value
+from grappler.graph.kinds import Kind, KnownTensor
+from grappler.graph.signatures import Signature, standard_signature
+from grappler.graph.traits import ATTRIBUTE_FLAGS, SIDE_DATA
+from grappler.graph.validation import graph_schema
+from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
+from grappler.schema.messages import Message, serialize
+from grappler_core.attrs import decode_attrs
+from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, PRESERVED, RESULT
+from grappler_core.store import Store
+
+MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one is referred to where it is
+
+# The nodes that stand for a function's signature in its body. No op can have these names.
+BOUNDARY_OPS = ARGUMENT_OP, RESULT_OP, CONTROL_RESULT_OP = "<argument>", "<result>", "<control result>"
+_TYPED = {"attr": [{"name": "T", "type": "type"}]}
+_TENSOR = [{"name": "tensor", "type_attr": "T"}]
+_BOUNDARY_SIGNATURES = {
+    ARGUMENT_OP: Signature(protos.OpDef(output_arg=_TENSOR, **_TYPED), ARGUMENT | PRESERVED),
+    RESULT_OP: Signature(protos.OpDef(input_arg=_TENSOR, **_TYPED), RESULT | PRESERVED),
+    CONTROL_RESULT_OP: Signature(protos.OpDef(), RESULT | PRESERVED),
+}
+
+
+class HasSignature(Protocol):
+    @property
+    def signature(self) -> Message: ...
+
+
+class Catalog(Store):
+    def __init__(self, functions: Mapping[str, HasSignature], model_ops: Iterable[Message] = ()) -> None:
+        """`functions` may be called as ops; `model_ops` are OpDefs for ops that TensorFlow lacks."""
+        schema = graph_schema()
+        super().__init__(schema.schema, schema.node_row, ATTRIBUTE_FLAGS, SIDE_DATA)
+        self._functions = functions
+        self._model_ops = {op.name: op for op in model_ops}
+        self._signatures: dict[str, Signature | None] = dict(_BOUNDARY_SIGNATURES)
+        self._kinds: dict[tuple[Any, ...], Kind] = {}
+
+    def signature(self, op: str) -> Signature | None:
+        if op not in self._signatures:
+            if op in self._functions:
+                signature: Signature | None = Signature(self._functions[op].signature, DIRECT_CALL | ALIASES | EFFECT)
+            else:
+                signature = standard_signature(op)
+            if signature is None and op in self._model_ops:
+                signature = Signature(self._model_ops[op])
+            self._signatures[op] = signature
+        return self._signatures[op]
+
+    def describe_op(self, op: str) -> tuple[int, str]:
+        signature = self.signature(op)
+        return (signature.flags, signature.sole_output) if signature else (EFFECT, "")
+
+    def make_kind(self, kind_id: int, op: str) -> Kind:
+        signature = self._signatures[op]
+        if signature is None:
+            return Kind(kind_id, op, None, decode_attrs(self, kind_id, {}, {}))
+        return Kind(kind_id, op, signature, decode_attrs(self, kind_id, signature.attr_fields, signature.defaults))
+
+    def kind(self, op: str, **attrs: Any) -> Kind:
+        """A standard op with these attributes, and no others written: an older TensorFlow may lack them."""
+        key = (op, *attrs.items())
+        if key not in self._kinds:
+            self._kinds[key] = self.intern_kind(op, _encode_attrs(*key))
+        return self._kinds[key]
+
+    def attr_protos(self, kind: Kind) -> Message:
+        """The kind's attributes as written, in a map of AttrValues."""
+        return protos.NodeDef.FromString(self.encoded_attrs(kind)).attr
+
+    def kind_of_protos(self, op: str, attrs: Mapping[str, Message]) -> Kind:
+        return self.intern_kind(op, serialize(protos.NodeDef(attr=dict(attrs))))
+
+    def modified(self, kind: Kind, op: str | None = None, without: Iterable[str] = (), **changes: Any) -> Kind:
+        """`kind` with another op, without some attributes, or with other values for some of the op's own."""
+        op = op or kind.op
+        signature, attrs = self.signature(op), dict(self.attr_protos(kind))
+        assert signature is not None
+        for name in without:
+            attrs.pop(name, None)
+        attrs |= {name: attr_value(signature.attr_types[name], value) for name, value in changes.items()}
+        return self.kind_of_protos(op, attrs)
+
+    def constant(self, array: Array) -> Kind:
+        """A Const of this value, which must not change afterwards."""
+        dtype = dtypes.from_numpy(array.dtype)
+        if dtype == dtypes.STRING:
+            kind = self.stored_constant(dtype, array.shape, array.ravel().tolist())
+        elif array.nbytes <= MAX_COPIED_CONSTANT_BYTES:
+            kind = self.stored_constant(dtype, array.shape, array.tobytes())
+        else:
+            array = np.ascontiguousarray(array)
+            kind = self.stored_constant(dtype, array.shape, array.reshape(-1).view(np.uint8).data)
+        kind.value = array
+        return kind
+
+    def stored_constant(self, dtype: int, shape: Sequence[int], data: bytes | memoryview | list[bytes]) -> Kind:
+        """A Const of any type, from its strings or its bytes in row-major order. Large ones are not copied."""
+        values = tensors.encode_strings(data) if isinstance(data, list) else data
+        head = tensors.encode_const_head(dtype, shape, len(values))
+        if len(values) <= MAX_COPIED_CONSTANT_BYTES or isinstance(data, list):
+            return self.intern_kind("Const", head + values)
+
+        def make(kind_id: int) -> Kind:
+            attrs = {"dtype": dtype, "value": KnownTensor(dtype, tuple(shape))}
+            kind, numpy_type = Kind(kind_id, "Const", self.signature("Const"), attrs), dtypes.to_numpy(dtype)
+            kind.value = None if numpy_type is None else np.frombuffer(values, numpy_type).reshape(shape)
+            return kind
+
+        return self.add_bulk_kind("Const", head, values, make)
+
+
+@lru_cache(maxsize=1024)
+def _encode_attrs(op: str, *attrs: tuple[str, Any]) -> bytes:
+    signature = _BOUNDARY_SIGNATURES.get(op) or standard_signature(op)
+    assert signature is not None
+    return serialize(protos.NodeDef(attr={name: attr_value(signature.attr_types[name], v) for name, v in attrs}))

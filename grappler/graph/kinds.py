@@ -1,0 +1,90 @@
+"""A kind of node: an op with its attributes. Each is decoded once, however many nodes share it."""
+
+from typing import Any, NamedTuple
+
+from grappler.graph.facts import Attrs, Shape
+from grappler.graph.signatures import Argument, Signature
+from grappler.graph.tensors import to_array
+from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
+
+_UNREAD: Any = object()
+
+
+class KnownTensor(NamedTuple):
+    """Stands for the `value` attribute of a Const that we made."""
+
+    dtype: int
+    shape: Shape
+
+
+class Kind:
+    """`n_inputs` is None unless the op is known and each of its attributes is there, of the right type.
+
+    Only then can `attrs` and the types be trusted, and no rewrite touches any other node.
+    """
+
+    __slots__ = ("_output_types", "_value", "attrs", "id", "n_inputs", "op", "signature")
+
+    def __init__(self, kind_id: int, op: str, signature: Signature | None, attrs: Attrs | None) -> None:
+        self.id = kind_id
+        self.op = op
+        self.signature = signature
+        self.attrs: Attrs = attrs or {}
+        self.n_inputs: int | None = None
+        self._output_types: tuple[int, ...] | None = None
+        self._value: Array | None = _UNREAD
+        if signature is not None and attrs is not None and attrs.keys() >= signature.attr_fields.keys():
+            self.n_inputs = signature.fixed_n_inputs
+            if self.n_inputs is None:
+                self.n_inputs = len(self.input_types)
+
+    def _expand(self, arguments: tuple[Argument, ...]) -> tuple[int, ...]:
+        try:
+            return tuple([dtype for argument in arguments for dtype in argument.dtypes(self.attrs)])
+        except (KeyError, TypeError, ValueError):
+            return ()
+
+    @property
+    def input_types(self) -> tuple[int, ...]:
+        return self._expand(self.signature.inputs) if self.signature else ()
+
+    @property
+    def output_types(self) -> tuple[int, ...]:
+        """Empty if they are unknown."""
+        if self._output_types is None:
+            self._output_types = self._expand(self.signature.outputs) if self.signature else ()
+        return self._output_types
+
+    def output_type(self, port: int) -> int:
+        types = self.output_types
+        return types[port] if port < len(types) else dtypes.INVALID
+
+    @property
+    def value(self) -> Array | None:
+        """A Const's value, if we can compute with it."""
+        if self._value is _UNREAD:
+            tensor = self.attrs["value"] if self.op == "Const" and self.n_inputs == 0 else None
+            self._value = to_array(tensor) if tensor is not None and tensor.dtype == self.attrs["dtype"] else None
+        return self._value
+
+    @value.setter
+    def value(self, array: Array | None) -> None:
+        self._value = array
+
+    def ports_of(self, output: str) -> range:
+        """The ports of the output argument of this name; none if they are unknown."""
+        start = 0
+        for argument in self.signature.outputs if self.signature else ():
+            n_tensors = len(self._expand((argument,))) if argument.is_list else 1
+            if argument.name == output:
+                return range(start, start + n_tensors)
+            start += n_tensors
+        return range(0)
+
+    def output_suffix(self, port: int) -> str:
+        """`:output:index`, as a function body refers to this port."""
+        for argument in self.signature.outputs if self.signature else ():
+            if port in (ports := self.ports_of(argument.name)):
+                return f":{argument.name}:{port - ports.start}"
+        raise IndexError(f"{self.op} has no output {port}")

@@ -1,0 +1,25 @@
+"""The nodes that no pass may rewrite, for reasons that lie in the graph itself."""
+
+from grappler.graph.traits import FUNCTIONAL_OPS, GRADIENT_STOPS
+from grappler_core.flags import CUSTOM_GRADIENT, DIRECT_CALL, IDENTITY, IN_PLACE, PINNED, PRESERVED, RESULT
+from grappler_core.graph import Graph
+
+
+def inherent_roles(graph: Graph, differentiable: bool) -> dict[int, int]:
+    roles: dict[int, int] = {}
+    if graph.any_flags & IN_PLACE:  # merged with its equal, or made a constant, a buffer would be overwritten for all
+        owners = (node for node in graph.sharing_buffers_with(IN_PLACE) if not graph.flags(node) & IDENTITY)
+        roles |= dict.fromkeys(owners, PINNED)
+    if not differentiable:
+        return roles
+    for result in graph.having(RESULT):  # TensorFlow's gradients of If and While expect a tensor of its own for each
+        roles |= {node: PRESERVED for node, _ in graph.inputs(result) if graph.flags(node) & IDENTITY}
+    # The gradient that a call names is just that of its body.
+    overridden = [
+        node
+        for node in graph.having(CUSTOM_GRADIENT)
+        if graph.op(node) not in FUNCTIONAL_OPS and not graph.flags(node) & DIRECT_CALL
+    ]
+    for node in [*overridden, *graph.with_ops(GRADIENT_STOPS)]:
+        roles[node] = roles.get(node, 0) | PINNED
+    return roles

@@ -1,0 +1,101 @@
+"""The shape analysis: a Fact for every tensor, from the rules of `shape_rules`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from grappler.graph.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Dim, Fact, Shape, Symbol
+from grappler.graph.kinds import Kind
+from grappler.graph.tensors import MAX_RANK
+from grappler.graph.traits import INPUTS, REF_VARIABLES
+from grappler.schema import dtypes
+from grappler_core.dataflow import Dataflow, Facts
+from grappler_core.flags import REF_OUTPUT
+from grappler_core.graph import Graph
+
+Given: TypeAlias = dict[int, Sequence[Fact]]
+
+TRACKED_TYPES = frozenset({dtypes.INT32, dtypes.INT64, dtypes.BOOL})
+LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+
+_ASSIGN = frozenset({"Assign"})
+
+
+class ShapeAnalysis(Dataflow):
+    """One for all graphs of a catalog, since what it learns of a kind holds in each."""
+
+    def __init__(self, producer_version: int) -> None:
+        from grappler.graph.shape_rules import RULE_ERRORS, SHAPE_RULES  # pruning alone never needs them
+
+        super().__init__(UNKNOWN)
+        self._rules, self._rule_errors = SHAPE_RULES, RULE_ERRORS
+        self._empty_shape_is_unknown = producer_version <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+
+    def analyze(self, graph: Graph, given: Given | None = None) -> Facts:
+        given = given or {}
+        if graph.any_flags & REF_OUTPUT and _may_resize_variables(graph):
+            given |= dict.fromkeys(graph.with_ops(REF_VARIABLES), ())
+        return self.run(graph, given)
+
+    def transfer(self, kind: Kind, inputs: list[Fact], fed: bool) -> Sequence[Fact]:
+        if kind.n_inputs != len(inputs):
+            return ()
+        if kind.op in INPUTS or (kind.op in REF_VARIABLES and not fed):
+            return (Fact(self.declared_shape(kind)),)
+        if fed:
+            return ()
+        if kind.op == "Const":
+            return (fact_of_constant(kind),)
+        if (rule := self._rules.get(kind.op)) is None:
+            return ()
+        try:
+            outputs = rule(kind.attrs, *inputs)
+        except self._rule_errors:  # TensorFlow would refuse to run the node
+            return ()
+        return (outputs,) if isinstance(outputs, Fact) else outputs
+
+    def declared_shape(self, kind: Kind) -> Shape:
+        shape: Shape = kind.attrs.get("shape")
+        is_legacy = kind.op == "Variable" or (kind.op == "Placeholder" and self._empty_shape_is_unknown)
+        return None if is_legacy and shape == () else shape
+
+    def join(self, facts: list[Fact]) -> Fact:
+        if not facts:
+            return UNKNOWN
+        shape = _agreed(fact.shape for fact in facts)
+        elements = _agreed(fact.elements for fact in facts) if all(fact.shape == shape for fact in facts) else None
+        if elements is not None and all(element is None for element in elements):
+            elements = None
+        return Fact(shape, elements, _agreed(fact.content for fact in facts))
+
+    def is_generic(self, fact: Fact) -> bool:
+        return fact.shape is not None and None in fact.shape
+
+    def individualize(self, fact: Fact) -> Fact:
+        if fact.shape is None:
+            return fact
+        return Fact(tuple([Symbol() if size is None else size for size in fact.shape]), fact.elements, fact.content)
+
+
+def fact_of_constant(kind: Kind) -> Fact:
+    tensor = kind.attrs["value"]
+    if tensor.shape is None or None in tensor.shape or len(tensor.shape) > MAX_RANK:
+        return UNKNOWN
+    if tensor.dtype in TRACKED_TYPES and math.prod(tensor.shape) <= MAX_TRACKED_ELEMENTS and kind.value is not None:
+        return Fact(tensor.shape, tuple(kind.value.ravel().tolist()))
+    return Fact(tensor.shape)
+
+
+def _agreed(rows: Iterable[tuple[Dim, ...] | None]) -> tuple[Dim, ...] | None:
+    """The entries that all rows share, None for the others; None if they differ in length."""
+    first, *others = rows
+    for row in others:
+        if first is None or row is None or len(row) != len(first):
+            return None
+        if row != first:
+            first = tuple([a if a == b else None for a, b in zip(first, row, strict=True)])
+    return first
+
+
+def _may_resize_variables(graph: Graph) -> bool:
+    return any(not graph.kind(node).attrs.get("validate_shape") for node in graph.with_ops(_ASSIGN))

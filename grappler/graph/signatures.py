@@ -1,0 +1,77 @@
+"""An OpDef in the form that is quick to ask: attribute types and defaults, and how arguments expand."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from grappler.graph.facts import Attrs
+from grappler.graph.traits import flags_of_op
+from grappler.schema.messages import Message
+from grappler.schema.ops import registered_ops
+from grappler_core import attrs as core_attrs
+
+MAX_LIST_ARGUMENT_TENSORS = 1 << 24
+
+_SCALAR_FIELDS = {
+    "string": core_attrs.STRING,
+    "int": core_attrs.INT,
+    "float": core_attrs.FLOAT,
+    "bool": core_attrs.BOOL,
+    "type": core_attrs.TYPE,
+    "shape": core_attrs.SHAPE,
+    "tensor": core_attrs.TENSOR,
+    "func": core_attrs.FUNC,
+}
+_FIELDS = _SCALAR_FIELDS | {f"list({name})": core_attrs.LIST_OF + field for name, field in _SCALAR_FIELDS.items()}
+
+
+class Argument(NamedTuple):
+    """One input or output of an op, which may stand for a list of tensors."""
+
+    name: str
+    dtype: int
+    type_attr: str
+    number_attr: str
+    type_list_attr: str
+
+    @classmethod
+    def of(cls, arg_def: Message) -> "Argument":
+        return cls(arg_def.name, arg_def.type, arg_def.type_attr, arg_def.number_attr, arg_def.type_list_attr)
+
+    @property
+    def is_list(self) -> bool:
+        return bool(self.number_attr or self.type_list_attr)
+
+    def dtypes(self, attrs: Attrs) -> tuple[int, ...]:
+        """One for each of its tensors. KeyError, TypeError or ValueError if the attributes do not tell."""
+        if self.type_list_attr:
+            return tuple(attrs[self.type_list_attr])
+        n_tensors = attrs[self.number_attr] if self.number_attr else 1
+        if not 0 <= n_tensors <= MAX_LIST_ARGUMENT_TENSORS:
+            raise ValueError(f"{self.number_attr} is {n_tensors}")
+        return (attrs[self.type_attr] if self.type_attr else self.dtype,) * n_tensors
+
+
+class Signature:
+    def __init__(self, op_def: Message, flags: int | None = None) -> None:
+        self.op_def = op_def
+        self.flags = flags_of_op(op_def) if flags is None else flags
+        self.inputs = tuple(map(Argument.of, op_def.input_arg))
+        self.outputs = tuple(map(Argument.of, op_def.output_arg))
+        self.fixed_n_inputs = None if any(argument.is_list for argument in self.inputs) else len(self.inputs)
+        self.sole_output = self.outputs[0].name if len(self.outputs) == 1 and not self.outputs[0].is_list else ""
+        self.attr_types: dict[str, str] = {attr.name: attr.type for attr in op_def.attr}
+        self.attr_fields = {name: _FIELDS.get(attr_type, 0) for name, attr_type in self.attr_types.items()}
+        self.defaults: dict[str, Any] = {
+            attr.name: core_attrs.decode_value(attr.default_value.SerializeToString())
+            for attr in op_def.attr
+            if attr.HasField("default_value")
+        }
+
+
+@cache
+def _standard_signature(op: str) -> Signature:
+    return Signature(registered_ops()[op])
+
+
+def standard_signature(op: str) -> Signature | None:
+    return _standard_signature(op) if op in registered_ops() else None

@@ -1,0 +1,90 @@
+"""Constants as numpy arrays, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
+from grappler_core.attrs import TensorValue
+from grappler_core.wire import header
+
+# A constant may declare a huge shape and list a few values. A larger one than this is never expanded.
+MAX_EXPANDED_BYTES = 64 << 20
+MAX_RANK = 32
+
+# TensorProto's repeated field for each type: number, bytes on the wire (0: varint), and type there.
+_VALUE_FIELDS = {
+    dtypes.FLOAT: (5, 4, "float32"),
+    dtypes.DOUBLE: (6, 8, "float64"),
+    dtypes.COMPLEX64: (9, 4, "complex64"),
+    dtypes.COMPLEX128: (12, 8, "complex128"),
+    dtypes.INT64: (10, 0, "int64"),
+    dtypes.BOOL: (11, 0, "int64"),
+    dtypes.UINT32: (16, 0, "int64"),
+    dtypes.UINT64: (17, 0, "int64"),
+    **dict.fromkeys((dtypes.HALF, dtypes.BFLOAT16), (13, 0, "int64")),
+    **dict.fromkeys((dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.UINT8, dtypes.UINT16), (7, 0, "int64")),
+}
+
+
+def to_array(tensor: TensorValue) -> Array | None:
+    """Read-only, and no copy of dense content. None for a type we do not compute in, or a malformed tensor."""
+    dtype = dtypes.to_numpy(tensor.dtype)
+    if dtype is None or tensor.shape is None or None in tensor.shape or len(tensor.shape) > MAX_RANK:
+        return None
+    shape = cast(tuple[int, ...], tensor.shape)
+    size = math.prod(shape)
+    try:
+        if (content := tensor.content) is not None:
+            if tensor.dtype == dtypes.BOOL:
+                return (np.frombuffer(content, np.uint8) != 0).reshape(shape)
+            return np.frombuffer(content, dtype).reshape(shape)
+        values = _listed_values(tensor, dtype)
+        if len(values) == size:
+            return values.reshape(shape)
+        if len(values) > size or size * dtype.itemsize > MAX_EXPANDED_BYTES:
+            return None
+        if len(values) > 1:  # the last value repeats
+            return np.pad(values, (0, size - len(values)), "edge").reshape(shape)
+        filler = values[0] if len(values) else b"" if tensor.dtype == dtypes.STRING else 0
+        return np.broadcast_to(np.array(filler, dtype), shape)
+    except ValueError:  # the content does not fit the shape, or holds packed strings
+        return None
+
+
+def _listed_values(tensor: TensorValue, dtype: np.dtype) -> Array:
+    if tensor.dtype == dtypes.STRING:
+        return np.array(tensor.strings(), object)
+    number, width, wire_type = _VALUE_FIELDS[tensor.dtype]
+    values = np.frombuffer(tensor.numbers(number, width), wire_type)
+    if tensor.dtype in (dtypes.HALF, dtypes.BFLOAT16):
+        return values.astype(np.uint16).view(dtype)
+    return values.astype(dtype, copy=False)
+
+
+def varint(value: int) -> bytes:
+    return header(0, value)[1:]
+
+
+def encode_field(number: int, body: bytes, n_following: int = 0) -> bytes:
+    """A length-delimited field, whose last `n_following` bytes the caller appends."""
+    return header(number, len(body) + n_following) + body
+
+
+def encode_strings(strings: Sequence[bytes]) -> bytes:
+    """TensorProto.string_val."""
+    return b"".join([encode_field(8, string) for string in strings])
+
+
+def encode_const_head(dtype: int, shape: Sequence[int], n_value_bytes: int) -> bytes:
+    """A Const's attributes up to its values: the bytes of tensor_content, or `encode_strings`."""
+    dims = b"".join([encode_field(2, b"\x08" + varint(size) if size else b"") for size in shape])
+    tensor = b"\x08" + varint(dtype) + encode_field(2, dims)
+    if n_value_bytes and dtype != dtypes.STRING:
+        tensor += header(4, n_value_bytes)
+    value = encode_field(2, encode_field(8, tensor, n_value_bytes), n_value_bytes)
+    dtype_entry = encode_field(5, b"\x0a\x05dtype" + encode_field(2, b"\x30" + varint(dtype)))
+    return dtype_entry + encode_field(5, b"\x0a\x05value" + value, n_value_bytes)
