@@ -1,0 +1,1 @@
+"""What passes share: their context, and the driver for rules."""

@@ -1,0 +1,142 @@
+"""Small named rewrites in a table indexed by op, and the driver that applies them.
+
+A rule looks at one node and answers Forward, Replace or Decline. It may add nodes for its answer to read,
+and changes nothing else. The driver skips fed, pinned and malformed nodes, carries control inputs over,
+and counts hits.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, TypeAlias
+
+from grappler.graph.edit import Edit, Tensor
+from grappler.graph.facts import UNKNOWN, Fact, Shape
+from grappler.graph.kinds import Kind
+from grappler.graph.shapes import fact_of_constant
+from grappler.passes.base.context import Context
+from grappler_core.flags import CONST
+from grappler_core.graph import Graph
+
+MAX_REWRITES_PER_NODE = 8  # in one run
+
+
+class Forward(NamedTuple):
+    """The node's first output, the only one read, equals `tensor`, which lies behind the `bypassed` nodes."""
+
+    tensor: Tensor
+    bypassed: Collection[int] = ()
+
+
+class Replace(NamedTuple):
+    """The node gives the same outputs as this one, which no longer reads the `bypassed` nodes."""
+
+    kind: Kind
+    inputs: list[Tensor]
+    bypassed: Collection[int] = ()
+
+
+class Decline(NamedTuple):
+    """The node matched, and a guard objects. A rule that does not even match answers None."""
+
+    reason: str
+
+
+Outcome: TypeAlias = Forward | Replace | Decline | None
+
+
+class RuleEdit(Edit):
+    """An Edit that knows shapes. They are inferred when a rule first asks."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        super().__init__(graph)
+        self.context = context
+
+    def fact(self, tensor: Tensor) -> Fact:
+        node = tensor[0]
+        if self.flags(node) & CONST and self.constant(tensor) is not None:
+            return fact_of_constant(self.kind(node))
+        return self.context.facts(self.graph).of(tensor) if node < self.graph.n_nodes else UNKNOWN
+
+    def shape(self, tensor: Tensor) -> Shape:
+        return self.fact(tensor).shape
+
+
+Rewrite: TypeAlias = Callable[[RuleEdit, int], Outcome]
+
+
+class Rule(NamedTuple):
+    rewrite: Rewrite
+    producer_ops: frozenset[str] | None
+    is_exact: bool
+
+
+class RuleTable:
+    def __init__(self) -> None:
+        self._rules: dict[str, list[Rule]] = {}
+        self._patterns: dict[bool, dict[str, frozenset[str] | None]] = {False: {}, True: {}}  # by aggressiveness
+
+    def rule(self, *ops: str, after: Iterable[str] | None = None, exact: bool = True) -> Callable[[Rewrite], Rewrite]:
+        """Register a rule for nodes of these ops, in order of priority.
+
+        With `after`, only nodes with an input from one of those ops are tried, which a kernel checks.
+        A rule that is not `exact` may change rounding, NaNs or signed zeros, and needs --aggressive.
+        """
+
+        def register(rewrite: Rewrite) -> Rewrite:
+            producer_ops = None if after is None else frozenset(after)
+            for op in ops:
+                self._rules.setdefault(op, []).append(Rule(rewrite, producer_ops, exact))
+                for patterns in [self._patterns[True], *([self._patterns[False]] if exact else [])]:
+                    known = patterns.get(op, frozenset())
+                    patterns[op] = None if known is None or producer_ops is None else known | producer_ops
+            return rewrite
+
+        return register
+
+    def run(self, graph: Graph, context: Context) -> Graph:
+        candidates = self.candidates(graph, context)
+        if not candidates:
+            return graph
+        edit = RuleEdit(graph, context)
+        return edit.commit() if self.apply(edit, candidates) else graph
+
+    def candidates(self, graph: Graph, context: Context) -> list[int]:
+        return graph.matching(self._patterns[context.aggressive])
+
+    def apply(self, edit: RuleEdit, nodes: Iterable[int]) -> bool:
+        """Try the rules on each node, producers first. Returns whether any fired."""
+        aggressive, watched, fired = edit.context.aggressive, edit.context.watched(edit.graph), False
+        for node in nodes:
+            for _ in range(MAX_REWRITES_PER_NODE):
+                if not edit.is_rewritable(node) or not self._apply_first(edit, node, aggressive, watched):
+                    break
+                fired = True
+        return fired
+
+    def _apply_first(self, edit: RuleEdit, node: int, aggressive: bool, watched: int | None) -> bool:
+        for rewrite, producer_ops, is_exact in self._rules.get(edit.op(node), ()):
+            if not (is_exact or aggressive) or (producer_ops is not None and not edit.reads_op(node, producer_ops)):
+                continue
+            if (outcome := rewrite(edit, node)) is None:
+                continue
+            if not isinstance(outcome, Decline) and _moves_a_read(edit, outcome):
+                outcome = Decline("it reads a variable that may be assigned before its consumers run")
+            if isinstance(outcome, Decline):
+                if node == watched:
+                    edit.context.note(f"stays despite {rewrite.__name__}: {outcome.reason}")
+                continue
+            if isinstance(outcome, Forward):
+                edit.forward(node, outcome.tensor, outcome.bypassed)
+            else:
+                edit.replace(node, outcome.kind, outcome.inputs, outcome.bypassed)
+            edit.sweep()
+            edit.context.hits[rewrite.__name__] += 1
+            if watched is not None and (watched == node or (watched in outcome.bypassed and edit.is_dropped(watched))):
+                heir = edit.stand_in(node) if edit.is_dropped(node) else node
+                edit.context.note(f"is rewritten by {rewrite.__name__}", None if heir is None else edit.name(heir))
+            return True
+        return False
+
+
+def _moves_a_read(edit: Edit, outcome: Forward | Replace) -> bool:
+    tensors = [tensor for node in outcome.bypassed for tensor in edit.inputs(node)]
+    return any(map(edit.may_change_later, [*tensors, outcome.tensor] if isinstance(outcome, Forward) else tensors))

@@ -1,0 +1,70 @@
+"""Merges nodes that compute the same: equal op, attributes, device and inputs, or equal constant values."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from grappler.graph.kinds import Kind
+from grappler.passes.base.context import Context
+from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
+from grappler_core.flags import CONST
+from grappler_core.graph import Graph
+from grappler_core.numbering import merge_nodes, number_values
+
+SAMPLE_ELEMENTS = 256  # a larger constant is read whole only if another starts the same
+
+_ADD = frozenset({"Add"})
+
+
+def run(graph: Graph, context: Context) -> Graph:
+    concatenations = {kind.id for kind in graph.kinds_with_ops(_ADD) if kind.attrs.get("T") == dtypes.STRING}
+    leaders = number_values(graph, _equal_constants(graph, context.memory.setdefault(__name__, {})), concatenations)
+    if (node := context.watched(graph)) is not None and leaders[node] != node:
+        context.note("is merged into a node that computes the same", graph.name(leaders[node]))
+    return merge_nodes(graph, leaders)
+
+
+def _equal_constants(graph: Graph, keys: dict[tuple[Any, int], Hashable]) -> dict[int, int]:
+    """Maps a Const kind to another of the same value. One value has many encodings."""
+    groups = [[kind for kind in graph.kinds_having(CONST) if kind.n_inputs == 0 and len(kind.attrs) == 2]]
+    for key_of in (_type_and_shape, _sample, _digest):
+        groups = [part for group in groups for part in _split(group, key_of, keys)]
+    return {kind.id: group[0].id for group in groups for kind in group[1:]}
+
+
+def _split(
+    kinds: list[Kind], key_of: Callable[[Kind], Hashable], keys: dict[tuple[Any, int], Hashable]
+) -> Iterable[list[Kind]]:
+    parts: dict[Hashable, list[Kind]] = {}
+    for kind in kinds:
+        if (key := keys.get((key_of, kind.id))) is None:
+            key = keys[key_of, kind.id] = key_of(kind)
+        parts.setdefault(key, []).append(kind)
+    return (part for part in parts.values() if len(part) > 1)
+
+
+def _type_and_shape(kind: Kind) -> Hashable:
+    return kind.attrs["dtype"], kind.attrs["value"].shape
+
+
+def _sample(kind: Kind) -> Hashable:
+    if (value := kind.value) is None:
+        return kind.id
+    return _bits(value if value.size <= SAMPLE_ELEMENTS else value.flat[:SAMPLE_ELEMENTS])
+
+
+def _digest(kind: Kind) -> Hashable:
+    value = kind.value
+    if value is None or value.size <= SAMPLE_ELEMENTS:
+        return 0
+    if value.dtype == object:
+        return _bits(value)
+    return hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data).digest()
+
+
+def _bits(array: Array) -> Hashable:
+    """By bits, not by ==: NaN equals itself, and 0.0 differs from -0.0."""
+    return tuple(array.flat) if array.dtype == object else array.tobytes()

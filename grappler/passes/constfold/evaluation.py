@@ -1,0 +1,99 @@
+"""Runs the pure nodes whose inputs are all constants, within a growth budget."""
+
+import heapq
+import math
+
+from grappler.graph.evaluators import EVALUATORS, evaluate
+from grappler.graph.kinds import Kind
+from grappler.graph.shapes import fact_of_constant
+from grappler.passes.base.rules import RuleEdit
+from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
+from grappler_core.flags import CONST, FED, GATES, IDENTITY, PASS_THROUGH, PINNED, PURE
+
+# A fold may write this much more than the constants that it frees held. Per fold, not per model, so
+# that a second run has no fresh budget to spend.
+MAX_GROWTH_BYTES = 4096
+
+
+def fold(edit: RuleEdit, nodes: list[int]) -> None:
+    """Fold these nodes where possible, and then their consumers, in topological order."""
+    context, queued = edit.context, set(nodes)
+    watched, pending = context.watched(edit.graph), sorted(queued)
+    while pending:
+        node = heapq.heappop(pending)
+        if edit.flags(node) & (PURE | GATES | CONST) != PURE or not edit.is_rewritable(node):
+            continue
+        producers = [producer for producer, _ in edit.inputs(node)]
+        if not producers or any([edit.flags(producer) & (CONST | FED | PINNED) != CONST for producer in producers]):
+            continue
+        consumers = edit.consumers(node)
+        objection = _fold(edit, node, producers)
+        if node == watched:
+            context.note(f"is not folded: {objection}" if objection else "is folded into a constant")
+        if objection is None:
+            edit.sweep()
+            context.hits["evaluate"] += 1
+            for consumer, _, _ in consumers:
+                if consumer not in queued:
+                    queued.add(consumer)
+                    heapq.heappush(pending, consumer)
+
+
+def _fold(edit: RuleEdit, node: int, producers: list[int]) -> str | None:
+    """Returns why not."""
+    kind, inputs = edit.kind(node), [edit.kind(producer) for producer in producers]
+    limit = _freed_bytes(edit, producers) + MAX_GROWTH_BYTES
+    if edit.flags(node) & (IDENTITY | PASS_THROUGH) and len(inputs) == 1:
+        outputs = (
+            inputs if edit.store.encoded_size(inputs[0]) <= limit else "its input is shared, and would be stored twice"
+        )
+    else:
+        known: dict[tuple[Kind, ...], list[Kind]] = edit.context.memory.setdefault(__name__, {})
+        outputs = known.get((kind, *inputs)) or _evaluate(edit, kind, inputs, limit)
+        if isinstance(outputs, list) and sum(map(edit.store.encoded_size, outputs)) <= MAX_GROWTH_BYTES:
+            known[kind, *inputs] = outputs
+    if isinstance(outputs, str):
+        return outputs
+    return None if edit.make_constant(node, dict(enumerate(outputs))) else "it has several outputs, and is fetched"
+
+
+def _freed_bytes(edit: RuleEdit, producers: list[int]) -> int:
+    n_reads = dict.fromkeys(producers, 0)
+    for producer in producers:
+        n_reads[producer] += 1
+    freed = [
+        node for node, n in n_reads.items() if edit.n_consumers(node) == n and not edit.flags(node) & edit.root_mask
+    ]
+    return sum([edit.store.encoded_size(edit.kind(node)) for node in freed])
+
+
+def _evaluate(edit: RuleEdit, kind: Kind, inputs: list[Kind], limit: int) -> list[Kind] | str:
+    if kind.op not in EVALUATORS:
+        return "there is no evaluator for its op"
+    values = [value for value in (source.value for source in inputs) if value is not None]
+    if len(values) < len(inputs) or kind.input_types != tuple([source.attrs["dtype"] for source in inputs]):
+        return "an input has a type or a size that we do not compute with"
+    too_large = f"its value would grow the file by more than {MAX_GROWTH_BYTES} bytes"
+    if _predicted_bytes(edit, kind, inputs) > limit:
+        return too_large
+    outputs = evaluate(kind.op, kind.attrs, values)
+    if outputs is None:
+        return "TensorFlow would fail, or its result depends on the machine"
+    if sum(map(_n_bytes, outputs)) > limit:
+        return too_large
+    return [edit.store.constant(output) for output in outputs]
+
+
+def _predicted_bytes(edit: RuleEdit, kind: Kind, inputs: list[Kind]) -> int:
+    facts = edit.context.module.shapes.transfer(kind, [fact_of_constant(source) for source in inputs], False)
+    n_bytes = 0
+    for fact, dtype in zip(facts, kind.output_types, strict=False):
+        numpy_type = dtypes.to_numpy(dtype)
+        item_size = 1 if numpy_type is None or dtype == dtypes.STRING else numpy_type.itemsize
+        n_bytes += item_size * math.prod([dim for dim in fact.shape or () if isinstance(dim, int)])
+    return n_bytes
+
+
+def _n_bytes(array: Array) -> int:
+    return sum(len(string) + 2 for string in array.flat) if array.dtype == object else array.nbytes
