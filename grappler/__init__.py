@@ -1,6 +1,55 @@
-"""Prune, inline, fold and freeze TensorFlow graphs, without TensorFlow."""
+"""Prune, inline, fold and freeze TensorFlow graphs, without TensorFlow.
+
+Only the names in `__all__` are public, and those in the `__all__` of the modules among them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from grappler._version import __version__
 from grappler.errors import GrapplerError
 
-__all__ = ["GrapplerError", "__version__"]
+if TYPE_CHECKING:
+    from grappler import function_utils, protos, testing, tf_optimizer
+    from grappler.api import optimize
+    from grappler.batch import optimize_batch
+    from grappler.item import GrapplerItem
+    from grappler.item_builder import ItemConfig, item_from_meta_graph
+    from grappler.result import Result
+
+__all__ = [
+    "GrapplerError",
+    "GrapplerItem",
+    "ItemConfig",
+    "Result",
+    "__version__",
+    "function_utils",
+    "item_from_meta_graph",
+    "optimize",
+    "optimize_batch",
+    "protos",
+    "testing",
+    "tf_optimizer",
+]
+
+_HOMES = {
+    "GrapplerItem": "item",
+    "ItemConfig": "item_builder",
+    "Result": "result",
+    "item_from_meta_graph": "item_builder",
+    "optimize": "api",
+    "optimize_batch": "batch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a command pays only for what it runs."""
+    if name not in __all__:
+        raise AttributeError(f"module 'grappler' has no attribute {name!r}")
+    module = importlib.import_module(f"grappler.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

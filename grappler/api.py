@@ -1,0 +1,62 @@
+"""`optimize`: a model in, a Result out."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from grappler.boundary import Boundary
+from grappler.config import make_plan
+from grappler.errors import InputError
+from grappler.formats.reading import read_model, select_meta_graphs
+from grappler.item import GrapplerItem, fed_names, kept_names
+from grappler.job import Job
+from grappler.options import Options
+from grappler.passes.base.context import Journal
+from grappler.pipeline import Plan, Progress
+from grappler.result import Result
+
+
+def optimize(model: Any, **options: Any) -> Result:
+    """Optimize a model, which is left as it is.
+
+    `model` is a path, a serialized GraphDef, a GraphDef or MetaGraphDef (ours or TensorFlow's), or a
+    GrapplerItem. The options are those of the command line, with `_` for `-`: `fetch`, `feed`, `keep`,
+    `tags`, `signature`, `passes`, `skip`, `config`, `erase_noinline`, `aggressive`, `freeze`,
+    `checkpoint`, `layout`, `cut_at`, `bind`, `shape` and `verify`. Raises GrapplerError.
+    """
+    return run(model, Options.of(options))
+
+
+def run(model: Any, options: Options, progress: Progress | None = None) -> Result:
+    start = time.perf_counter()
+    jobs = load_jobs(model, options)
+    try:
+        for job in jobs:
+            job.run(progress)
+    except MemoryError:
+        raise InputError(f"there is not enough memory for {jobs[0].model.label}") from None
+    return Result(jobs, time.perf_counter() - start)
+
+
+def load_jobs(source: Any, options: Options, journal: Journal | None = None) -> list[Job]:
+    """One for each MetaGraph that the options choose."""
+    notes: list[str] = []
+    plan = make_plan(options, notes)
+    if isinstance(source, GrapplerItem):
+        return [_job_of_item(source, options, plan, notes)]
+    model = read_model(source)
+    model.notes += notes
+    meta_graphs = select_meta_graphs(model, None if options.tags is None else list(options.tags))
+    return [Job.load(model, meta_graph, options, plan, journal) for meta_graph in meta_graphs]
+
+
+def _job_of_item(item: GrapplerItem, options: Options, plan: Plan, notes: list[str]) -> Job:
+    model = read_model(item.graph)
+    model.notes += notes
+    options = replace(options, fetch=(*item.fetch, *options.fetch), feed=(*fed_names(item), *options.feed))
+    plan = replace(plan, optimize_functions=item.optimize_function_library)
+    job = Job.load(
+        model, model.meta_graphs[0], options, plan, differentiable=not item.allow_non_differentiable_rewrites
+    )
+    job.extra = Boundary(keep=kept_names(item), pinned=[item.save_op, item.restore_op])
+    return job

@@ -1,0 +1,72 @@
+import json
+from typing import Any
+
+import click
+
+from grappler.cli.display import complain, print_table, say
+from grappler.cli.flags import option_flags
+from grappler.inspection import inspect_model
+from grappler.options import Options
+from grappler.wording import format_bytes, format_shape
+
+MAX_ROWS = 30
+
+
+@click.command("inspect")
+@click.argument("model")
+@click.option("--json", "as_json", is_flag=True, help="Print all of it, as JSON.")
+@option_flags(["tags"])
+def command(model: str, as_json: bool, **given: Any) -> None:
+    """Show a model's format, signatures, inputs, likely outputs, ops, functions and weights.
+
+    \b
+    Examples:
+      grappler inspect model.pb
+      grappler inspect saved_model/ --json
+    """
+    tags = Options.of(given).tags
+    summary = inspect_model(model, None if tags is None else list(tags))
+    for note in summary["notes"]:
+        complain("note", note)
+    if as_json:
+        click.echo(json.dumps(summary, indent=1))
+        return
+    say(f"{summary['path']}: {summary['format']}, {format_bytes(summary['bytes'])}")
+    for meta_graph in [summary, *summary["other_meta_graphs"]]:
+        _print_meta_graph(meta_graph)
+
+
+def _print_meta_graph(summary: dict[str, Any]) -> None:
+    if summary["tags"]:
+        say(f"tags: {', '.join(summary['tags'])}")
+    say(
+        f"nodes: {summary['nodes']:,}, of which {sum(summary['functions'].values()):,} in {len(summary['functions']):,} functions"
+    )
+    say(
+        f"weights: {format_bytes(summary['constant_bytes'])} in constants, {format_bytes(summary['variable_bytes'])} in variables"
+    )
+    say(f"likely outputs: {', '.join(summary['likely_outputs']) or 'none'}")
+    signature_rows = [
+        (signature, side.removesuffix("s"), key, *_tensor_cells(tensor))
+        for signature, sides in summary["signatures"].items()
+        for side, tensors in sides.items()
+        for key, tensor in tensors.items()
+    ]
+    _print_section(("signature", "side", "key", "tensor", "dtype", "shape"), signature_rows)
+    _print_section(("input", "dtype", "shape"), [_tensor_cells(tensor) for tensor in summary["inputs"]])
+    _print_section(("op", "nodes"), list(summary["ops"].items()))
+    _print_section(("function", "nodes"), sorted(summary["functions"].items(), key=lambda row: -row[1]))
+
+
+def _tensor_cells(tensor: dict[str, Any]) -> tuple[str, str, str]:
+    return tensor["name"], tensor["dtype"], format_shape(tensor["shape"])
+
+
+def _print_section(headers: tuple[str, ...], rows: list[Any]) -> None:
+    if rows:
+        say()
+        print_table(
+            headers, rows[:MAX_ROWS], numeric=[index for index, header in enumerate(headers) if header == "nodes"]
+        )
+    if len(rows) > MAX_ROWS:
+        say(f"and {len(rows) - MAX_ROWS:,} more; see --json")

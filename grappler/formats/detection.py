@@ -1,0 +1,118 @@
+"""What a file holds, by its content: names and suffixes lie."""
+
+import codecs
+import re
+
+from grappler.errors import InputError
+from grappler.formats.model import Container
+from grappler_core.wire import peek
+
+SNIFFED_BYTES = 4096
+
+_VARINT, _BYTES = 0, 2
+_CONVERT_FIRST = "export it as a SavedModel first"
+_FOREIGN = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"),
+    (rb"(?i)\s*<(!doctype|html|head|body|\?xml)", "an HTML page, not a model; the download may have failed"),
+    (rb"\x89HDF\r\n", f"an HDF5 (Keras .h5) file; {_CONVERT_FIRST}"),
+    (rb"(?s)PK\x03\x04.*(metadata|config)\.json", f"a Keras (.keras) archive; {_CONVERT_FIRST}"),
+    (rb"PK\x03\x04", "a zip archive (a Keras file, or a packed model); unpack or export it first"),
+    (rb"\x1f\x8b", "a gzip archive; unpack it first"),
+    (rb"(?s).{257}ustar", "a tar archive; unpack it first"),
+    (rb"(?s).{4}TFL3", "a TF Lite file; optimize the model that it was converted from"),
+    (rb'\s*\{\s*"', "a JSON file, not a TensorFlow graph"),
+    (rb"\s*model_checkpoint_path\s*:", "a list of checkpoints; give the .meta file beside it"),
+    (rb"\s*ir_version\s*:", "an ONNX model, not a TensorFlow graph"),
+)
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+|\S*)")
+_TEXT_FIELDS = {
+    **dict.fromkeys(("node", "library", "versions", "version", "debug_info"), Container.GRAPH_DEF),
+    **dict.fromkeys(
+        ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def", "asset_file_def"),
+        Container.META_GRAPH,
+    ),
+    **dict.fromkeys(("saved_model_schema_version", "meta_graphs"), Container.SAVED_MODEL),
+}
+
+
+def refuse_foreign(data: memoryview, label: str) -> None:
+    if not len(data):
+        raise InputError(f"{label} is empty")
+    start = bytes(data[:SNIFFED_BYTES]).removeprefix(codecs.BOM_UTF8)
+    # A graph's first byte is a line feed, and its second may be any.
+    if start[:1] == b"\n" and _is_node(_field(data, 1)):
+        return
+    for pattern, what in _FOREIGN:
+        if re.match(pattern, start):
+            raise InputError(f"{label} is {what}")
+    if data[-8:] == _TABLE_MAGIC:
+        raise InputError(
+            f"{label} is part of a checkpoint, which holds no graph; give the .meta file or the SavedModel"
+        )
+
+
+def text_encoding(data: memoryview) -> str | None:
+    """None if it is no text."""
+    start = bytes(data[:SNIFFED_BYTES])
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    if not _CONTROL_CHARACTER.search(start):
+        return None if start[:1] == b"\n" and _is_node(_field(data, 1)) else "utf-8"
+    for encoding, zeros, letters in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
+        if len(start) > 8 and not any(zeros[:16]) and not _CONTROL_CHARACTER.search(letters[:16]):
+            return encoding
+    return None
+
+
+def first_field(text: str) -> str:
+    """The first word after blanks and comments."""
+    match = _FIRST_FIELD.match(text)
+    assert match is not None
+    return match[1]
+
+
+def container_of_text(text: str, label: str) -> Container:
+    if (word := first_field(text)) in _TEXT_FIELDS:
+        return _TEXT_FIELDS[word]
+    if not word:
+        raise InputError(f"{label} is empty but for blanks and comments")
+    raise InputError(f"{label} is text, but no TensorFlow graph: it starts with {word[:30]!r}")
+
+
+def container_of_binary(data: memoryview, label: str) -> Container:
+    if _is_node(_field(data, 1)):
+        return Container.GRAPH_DEF
+    fields = {(number, wire_type) for number, wire_type, _ in peek(data, 16)}
+    if (1, _VARINT) in fields:
+        second = _field(data, 2)  # ONNX has its producer's name here
+        if {(7, _BYTES), (8, _BYTES)} & fields or (second is not None and bytes(second[:1]).isalpha()):
+            raise InputError(f"{label} is an ONNX model, not a TensorFlow graph")
+        return Container.SAVED_MODEL
+    second = _field(data, 2)
+    if second is not None and (
+        _is_node(_field(second, 1)) or (_field(second, 4) is not None and _field(second, 2) is None)
+    ):
+        return Container.META_GRAPH
+    inner = None if second is None else _field(second, 2)
+    return Container.SAVED_MODEL if inner is not None and _is_node(_field(inner, 1)) else Container.GRAPH_DEF
+
+
+def _field(message: memoryview | None, number: int) -> memoryview | None:
+    fields = [] if message is None else peek(message, 16)
+    return next((body for found, wire_type, body in fields if (found, wire_type) == (number, _BYTES)), None)
+
+
+def _is_node(message: memoryview | None) -> bool:
+    """A NodeDef's second field is an op's name. That of a MetaInfoDef is a message."""
+    op = _field(message, 2)
+    return op is not None and re.fullmatch(rb"[A-Za-z_][\w>./-]*", op) is not None

@@ -1,0 +1,94 @@
+"""A model in memory, whatever file it came from or goes to."""
+
+import enum
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from grappler import protos
+from grappler.formats.mapped import MappedFile
+from grappler.schema.messages import Message
+
+if TYPE_CHECKING:
+    from grappler.formats.checkpoint import StoredTensor
+
+Chunk: TypeAlias = bytes | memoryview
+
+GRAPH_DEF_FIELD = 2  # of MetaGraphDef
+META_GRAPHS_FIELD = 2  # of SavedModel
+
+
+class Container(enum.Enum):
+    """By the name of its message."""
+
+    GRAPH_DEF = "GraphDef"
+    META_GRAPH = "MetaGraphDef"
+    SAVED_MODEL = "SavedModel"
+
+
+class Format(enum.StrEnum):
+    GRAPHDEF = enum.auto()
+    GRAPHDEF_TEXT = enum.auto()
+    METAGRAPH = enum.auto()
+    METAGRAPH_TEXT = enum.auto()
+    SAVED_MODEL = enum.auto()
+    SAVED_MODEL_TEXT = enum.auto()
+
+    @property
+    def is_text(self) -> bool:
+        return self.endswith("_text")
+
+    @property
+    def container(self) -> Container:
+        return _CONTAINERS[self.removesuffix("_text")]
+
+    @classmethod
+    def of(cls, container: Container, is_text: bool) -> "Format":
+        return next(format for format in cls if (format.container, format.is_text) == (container, is_text))
+
+
+_CONTAINERS = {"graphdef": Container.GRAPH_DEF, "metagraph": Container.META_GRAPH, "saved_model": Container.SAVED_MODEL}
+
+
+@dataclass
+class MetaGraph:
+    shell: Message  # the MetaGraphDef without its graph; empty around a bare GraphDef
+    chunks: list[Chunk]  # the serialized GraphDef
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.shell.meta_info_def.tags)
+
+    @property
+    def data(self) -> memoryview:
+        return memoryview(self.chunks[0] if len(self.chunks) == 1 else b"".join(self.chunks))
+
+
+@dataclass
+class Model:
+    format: Format
+    meta_graphs: list[MetaGraph]
+    path: Path | None = None  # the file, or a SavedModel's folder
+    shell: Message = field(default_factory=protos.SavedModel)  # without its MetaGraphs
+    mapped: list[MappedFile] = field(default_factory=list)  # the files that chunks point into
+    carried: dict[Path, "CarriedFile"] = field(default_factory=dict)  # by path within a SavedModel's folder
+    new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
+    n_bytes: int = 0  # of the graph's file
+    notes: list[str] = field(default_factory=list)  # what a user should hear of how it was read
+
+    @property
+    def label(self) -> str:
+        return str(self.path or "the model")
+
+
+@dataclass(frozen=True)
+class CarriedFile:
+    """A file or folder beside the graph, which is copied as it is."""
+
+    path: Path
+    stamp: tuple[int, int] | None  # size and modification time when the model was loaded; None for a folder
+
+    @classmethod
+    def at(cls, path: Path) -> "CarriedFile":
+        status = path.stat()
+        return cls(path, None if path.is_dir() else (status.st_size, status.st_mtime_ns))

@@ -1,0 +1,121 @@
+"""A path, bytes or a message to a Model. The graph's bytes stay where they are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from grappler import protos
+from grappler.errors import InputError
+from grappler.formats import detection, folders, text
+from grappler.formats.mapped import MappedFile
+from grappler.formats.model import GRAPH_DEF_FIELD, META_GRAPHS_FIELD, Container, Format, MetaGraph, Model
+from grappler.schema.messages import Message, message_class, serialize
+from grappler_core.errors import StructureError, WireError
+from grappler_core.wire import split
+
+MAX_FILE_BYTES = 16 << 30  # protobuf stops at 2 GiB, but pruning may bring a graph back under that
+
+
+@contextmanager
+def blaming(label: str) -> Iterator[None]:
+    """Report what the parsers find wrong as a fault of this input."""
+    try:
+        yield
+    except WireError as error:
+        raise InputError(f"cannot read {label} as a TensorFlow model: {error}") from error
+    except DecodeError as error:
+        raise InputError(f"cannot read {label} as a TensorFlow model: it is corrupt") from error
+    except StructureError as error:
+        raise InputError(f"{label}: {error}") from error
+
+
+def read_model(source: Any) -> Model:
+    if isinstance(source, str | os.PathLike):
+        return _read_path(Path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        # A caller's mutable buffer could change under us.
+        return _read_bytes(memoryview(bytes(source)), "the model")
+    name = getattr(getattr(source, "DESCRIPTOR", None), "name", None)
+    if name not in [container.value for container in Container]:
+        raise InputError(f"a model is a path, bytes, a GraphDef or a MetaGraphDef, not {type(source).__name__}")
+    return _unpack(memoryview(serialize(source)), Format.of(Container(name), is_text=False), "the model")
+
+
+def _read_path(path: Path) -> Model:
+    notes: list[str] = []
+    if not os.path.lexists(path):
+        beside = Path(f"{path}.meta")
+        raise InputError(f"{path} does not exist" + (f"; did you mean {beside}?" if os.path.lexists(beside) else ""))
+    file = MappedFile(folders.find_graph_file(path, notes) if path.is_dir() else path)
+    if len(file.data) > MAX_FILE_BYTES:
+        raise InputError(f"{file.path} is larger than {MAX_FILE_BYTES >> 30} GiB")
+    model = _read_bytes(file.data, str(file.path))
+    model.path, model.mapped, model.notes = file.path, [file], notes + model.notes
+    if model.format.container is Container.SAVED_MODEL and file.path.name.lower() in folders.GRAPH_FILES:
+        model.path = file.path.parent
+        model.carried = folders.list_carried(model.path)
+        for meta_graph in model.meta_graphs:
+            for asset in asset_files(meta_graph.shell):
+                folders.check_asset_name(asset.filename, model.label)
+    return model
+
+
+def asset_files(meta_graph: Message) -> list[Message]:
+    """The AssetFileDefs, wherever this version of TensorFlow put them."""
+    packed = (
+        meta_graph.collection_def["saved_model_assets"].any_list.value
+        if "saved_model_assets" in meta_graph.collection_def
+        else []
+    )
+    with blaming("the list of assets"):
+        return [*meta_graph.asset_file_def, *(protos.AssetFileDef.FromString(entry.value) for entry in packed)]
+
+
+def _read_bytes(data: memoryview, label: str) -> Model:
+    detection.refuse_foreign(data, label)
+    n_bytes, notes = len(data), []
+    if encoding := detection.text_encoding(data):
+        source = text.decode(data, encoding, label)
+        container = detection.container_of_text(source, label)
+        data = memoryview(serialize(text.parse(source, message_class(container.value), label, notes)))
+    else:
+        container = detection.container_of_binary(data, label)
+    model = _unpack(data, Format.of(container, is_text=bool(encoding)), label)
+    model.n_bytes, model.notes = n_bytes, notes
+    return model
+
+
+def _unpack(data: memoryview, format: Format, label: str) -> Model:
+    model = Model(format, [], n_bytes=len(data))
+    with blaming(label):
+        if format.container is Container.GRAPH_DEF:
+            model.meta_graphs = [MetaGraph(protos.MetaGraphDef(), [data])]
+        elif format.container is Container.META_GRAPH:
+            model.meta_graphs = [_unpack_meta_graph(data)]
+        else:
+            meta_graphs, rest = split(data, META_GRAPHS_FIELD)
+            model.meta_graphs, model.shell = (
+                list(map(_unpack_meta_graph, meta_graphs)),
+                protos.SavedModel.FromString(rest),
+            )
+    if not model.meta_graphs:
+        raise InputError(f"{label} holds no graph: it is truncated, or no TensorFlow model")
+    return model
+
+
+def _unpack_meta_graph(data: memoryview) -> MetaGraph:
+    graphs, rest = split(data, GRAPH_DEF_FIELD)  # several merge, as their bytes do when joined
+    return MetaGraph(protos.MetaGraphDef.FromString(rest), list(graphs))
+
+
+def select_meta_graphs(model: Model, tags: list[str] | None) -> list[MetaGraph]:
+    if tags is None:
+        return model.meta_graphs
+    if chosen := [meta_graph for meta_graph in model.meta_graphs if set(meta_graph.tags) == set(tags)]:
+        return chosen[:1]
+    present = " and ".join(repr(",".join(meta_graph.tags)) for meta_graph in model.meta_graphs)
+    raise InputError(f"{model.label} has no MetaGraph with the tags {','.join(tags)!r}; it has {present}")

@@ -1,0 +1,114 @@
+"""The optimization of one MetaGraph, from its bytes to a module that is ready to be written."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from grappler import protos
+from grappler.boundary import Boundary, export_functions, name_tensors
+from grappler.errors import InputError
+from grappler.formats.model import MetaGraph, Model
+from grappler.formats.reading import blaming
+from grappler.functions.module import Module
+from grappler.metagraph import collections, object_graph, signatures
+from grappler.options import Options
+from grappler.passes.base.context import Context, Journal
+from grappler.pipeline import PassRun, Plan, Progress, run_plan
+from grappler.schema.messages import Message
+
+if TYPE_CHECKING:
+    from grappler.formats.checkpoint import StoredTensor
+
+
+@dataclass
+class Job:
+    model: Model
+    options: Options
+    plan: Plan
+    shell: Message  # the MetaGraphDef to be written, without its graph
+    module: Module
+    context: Context
+    n_bytes_read: int
+    extra: Boundary = field(default_factory=Boundary)  # what is kept besides what the shell and the options name
+    runs: list[PassRun] = field(default_factory=list)
+    new_inputs: dict[str, str] = field(default_factory=dict)  # the placeholder for each tensor of --cut-at
+    state: list[str] = field(default_factory=list)  # what --freeze could not make constant, for messages
+    new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
+    has_fetches: bool = True
+
+    @classmethod
+    def load(
+        cls,
+        model: Model,
+        meta_graph: MetaGraph,
+        options: Options,
+        plan: Plan,
+        journal: Journal | None = None,
+        differentiable: bool = False,
+    ) -> "Job":
+        shell = protos.MetaGraphDef()
+        shell.CopyFrom(meta_graph.shell)
+        differentiable |= shell.HasField("object_graph_def") and not options.for_serving
+        data = meta_graph.data
+        with blaming(model.label):
+            module = Module(data, meta_graph.shell.meta_info_def.stripped_op_list.op, differentiable)
+        if not module.top.graph.n_nodes and model.path is not None and not module.library.functions:
+            raise InputError(f"{model.label} holds no nodes: it is truncated, or no TensorFlow model")
+        return cls(model, options, plan, shell, module, Context(module, plan.settings, journal), len(data))
+
+    def mark_boundary(self) -> None:
+        """Tell the module what must survive, as things stand."""
+        extra, graph = self.extra, self.module.top.graph
+        boundary = Boundary([*extra.fetch], [*extra.feed, *self.new_inputs.values()], [*extra.keep], [*extra.pinned])
+        boundary.add_options(self.options, graph)
+        boundary.add_meta_graph(self.shell, graph)
+        boundary.mark(self.module)
+        export_functions(self.shell, self.module)
+        self.has_fetches = bool(boundary.fetch)
+
+    def run(self, progress: Progress | None = None) -> None:
+        options = self.options
+        if options.signature:
+            self._keep_signatures()
+        if options.cut_at or options.bind or options.shape:
+            from grappler.deploy.inputs import change_inputs
+
+            change_inputs(self)
+        if options.freeze:
+            from grappler.deploy.freezing import freeze
+
+            freeze(self, progress)
+        self.mark_boundary()
+        self.runs += run_plan(self.plan, self.context, progress)
+        if not self.has_fetches:
+            self._hint_at_outputs()
+        collections.drop_stale_contexts(self.shell, self.module.graph_read, self.module.top.graph)
+
+    def _hint_at_outputs(self) -> None:
+        from grappler.survey import likely_outputs
+
+        hint = (
+            f"; likely outputs for --fetch: {', '.join(names[:5])}"
+            if (names := likely_outputs(self.module.top.graph))
+            else ""
+        )
+        self.model.notes.append(f"no output is known, so every node stays fetchable{hint}")
+
+    def _keep_signatures(self) -> None:
+        signatures.keep_signatures(self.shell, self.options.signature)
+        object_graph.keep_serving_functions(self.shell, self.options.signature)
+        needed = (
+            *collections.VARIABLE_KEYS,
+            *collections.INIT_KEYS,
+            *collections.ASSET_KEYS,
+            *collections.CONTEXT_KEYS,
+        )
+        for key in self.shell.collection_def.keys() - needed:
+            del self.shell.collection_def[key]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        return name_tensors(self.shell, "inputs", self.options.feed) | self.new_inputs
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return name_tensors(self.shell, "outputs", self.options.fetch)

@@ -1,0 +1,66 @@
+"""What an optimization did, as plain data. docs/reference.md describes each field."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from grappler._version import __version__
+from grappler.formats import atomic
+from grappler.job import Job
+from grappler.survey import list_constants
+from grappler.wording import format_bytes
+
+FORMAT_VERSION = 1
+N_LARGEST_CONSTANTS = 10
+
+
+def make_report(jobs: list[Job], n_bytes_after: int, seconds: float) -> dict[str, Any]:
+    from grappler.passes.function import list_remaining_calls
+
+    ops_before: Counter[str] = sum((job.module.count_ops_read() for job in jobs), Counter())
+    ops_after: Counter[str] = sum((job.module.count_ops() for job in jobs), Counter())
+    constants = [constant for job in jobs for constant in list_constants(job.module, N_LARGEST_CONSTANTS)]
+    model = jobs[0].model
+    return {
+        "version": FORMAT_VERSION,
+        "grappler_version": __version__,
+        "input": None if model.path is None else str(model.path),
+        "nodes_before": ops_before.total(),
+        "nodes_after": ops_after.total(),
+        "bytes_before": sum(job.n_bytes_read for job in jobs),
+        "bytes_after": n_bytes_after,
+        "seconds": seconds,
+        "passes": [asdict(run) for job in jobs for run in job.runs],
+        "inputs": {key: tensor for job in reversed(jobs) for key, tensor in job.inputs.items()},
+        "outputs": {key: tensor for job in reversed(jobs) for key, tensor in job.outputs.items()},
+        "ops_before": dict(ops_before.most_common()),
+        "ops_after": dict(ops_after.most_common()),
+        "largest_constants": sorted(constants, key=lambda constant: -constant["bytes"])[:N_LARGEST_CONSTANTS],
+        "calls_not_inlined": [call for job in jobs for call in list_remaining_calls(job.context)],
+        "notes": model.notes,
+    }
+
+
+def comparison_rows(report: dict[str, Any], max_ops: int) -> list[tuple[str, Any, Any]]:
+    """(label, before, after): the ops that changed most, the others together, then all nodes and bytes."""
+    before, after = report["ops_before"], report["ops_after"]
+    counts = [(op, before.get(op, 0), after.get(op, 0)) for op in before | after]
+    counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1], row[0]))
+    rows: list[tuple[str, Any, Any]] = [*counts[:max_ops]]
+    if rest := counts[max_ops:]:
+        rows.append((f"{len(rest)} other ops", sum(row[1] for row in rest), sum(row[2] for row in rest)))
+    rows.append(("nodes", report["nodes_before"], report["nodes_after"]))
+    rows.append(("bytes", format_bytes(report["bytes_before"]), format_bytes(report["bytes_after"])))
+    return rows
+
+
+def write_report(report: dict[str, Any], path: Path) -> None:
+    """As a page or as JSON, by the suffix."""
+    if path.suffix.lower() == ".html":
+        from grappler.pages import render_report
+
+        atomic.write_file(path, render_report(report).encode())
+    else:
+        atomic.write_file(path, (json.dumps(report, indent=1) + "\n").encode())
