@@ -1,0 +1,5 @@
+"""The table that every family of rules registers in."""
+
+from grappler.passes.base.rules import RuleTable
+
+RULES = RuleTable()
