@@ -1,0 +1,168 @@
+"""--freeze: drop what only training needs, and make constants of the variables that nothing writes."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+
+from grappler.deploy import initializers
+from grappler.deploy.handles import HandleTracer
+from grappler.deploy.naming import name_after_keys
+from grappler.deploy.restoring import Restoration, find_restorations, resource_name
+from grappler.deploy.saver import add_saver, can_save
+from grappler.deploy.values import is_compatible
+from grappler.errors import InputError
+from grappler.formats.checkpoint import Checkpoint, StoredTensor
+from grappler.formats.folders import default_checkpoint
+from grappler.graph.edit import Edit
+from grappler.graph.names import node_name
+from grappler.graph.traits import VARIABLES
+from grappler.job import Job
+from grappler.metagraph import collections, signatures
+from grappler.pipeline import Progress, run_plan
+from grappler.schema import dtypes
+from grappler.survey import likely_outputs, plain_shape
+from grappler.wording import format_shape
+from grappler_core.flags import PRESERVED, REF_OUTPUT
+
+
+def freeze(job: Job, progress: Progress | None) -> None:
+    restorations = find_restorations(job.shell, job.module)
+    has_init_op = _keep_what_serves(job)
+    job.mark_boundary()
+    first_passes = ("pruning", "function", "pruning") if "function" in job.plan.passes else ("pruning",)
+    job.runs += run_plan(replace(job.plan, passes=first_passes, max_rounds=1), job.context, progress)
+    if progress is not None:
+        progress("reading the checkpoint")
+    _Freezer(job, restorations).run()
+
+    graph, shell, options = job.module.top.graph, job.shell, job.options
+    if has_init_op:
+        tables = [graph.name(node) for node in initializers.resource_nodes(graph) if graph.op(node) not in VARIABLES]
+        job.state += [f"the table {name!r}" for name in tables if f"the table {name!r}" not in job.state]
+        job.state = job.state or ["what its init op sets up"]
+    job.state += [f"the asset {name!r}" for name in collections.asset_tensors(shell)]
+    if not options.fetch:
+        named = [*options.feed, *options.keep, *job.new_inputs.values(), *collections.collected_names(shell, graph)]
+        named += [*initializers.init_op_names(shell), *collections.asset_tensors(shell)]
+        job.module.top.graph = name_after_keys(shell, graph, named)
+
+
+def _keep_what_serves(job: Job) -> bool:
+    """Strip the MetaGraph of all that its outputs do not need. Returns whether it still has an init op."""
+    shell, options, module = job.shell, job.options, job.module
+    outputs = {
+        key: signatures.tensors_of(shell.signature_def[key].outputs).values() for key in signatures.serving_keys(shell)
+    }
+    if options.fetch and not options.signature:
+        fetched = set(map(node_name, options.fetch))
+        outputs = {key: names for key, names in outputs.items() if fetched.issuperset(map(node_name, names))}
+    if not outputs and not options.fetch:
+        likely = ", ".join(likely_outputs(module.top.graph)[:5])
+        raise InputError(
+            f"--freeze needs --fetch, since the model has no signature{f'; likely outputs: {likely}' * bool(likely)}"
+        )
+    signatures.keep_signatures(shell, outputs)
+    for field in ("saver_def", "object_graph_def"):
+        shell.ClearField(field)
+    for key in shell.collection_def.keys() - {*collections.INIT_KEYS, *collections.ASSET_KEYS}:
+        del shell.collection_def[key]
+
+    names = [*options.fetch, *options.keep, *(name for names in outputs.values() for name in names)]
+    has_init_op = initializers.trim_init_ops(shell, module, initializers.find_nodes(module.top.graph, names))
+    graph = module.top.graph
+    initializers.trim_assets(shell, graph, initializers.find_nodes(graph, names + initializers.init_op_names(shell)))
+    return has_init_op
+
+
+class _Freezer:
+    def __init__(self, job: Job, restorations: dict[str, Restoration]) -> None:
+        self._job, self._restorations = job, restorations
+        self._edit = Edit(job.module.top.graph)
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        prefix = self._job.options.checkpoint or default_checkpoint(self._job.model)
+        if prefix is None:
+            raise InputError("the model has variables, and --checkpoint does not say where their values are")
+        return Checkpoint(prefix)
+
+    def run(self) -> None:
+        job, edit, graph = self._job, self._edit, self._edit.graph
+        names = {node: resource_name(graph, node) for node in initializers.resource_nodes(graph)}
+        variables = {
+            node: name for node, name in names.items() if graph.op(node) in VARIABLES and edit.kind(node).n_inputs == 0
+        }
+        tracer = HandleTracer(job.module.library)
+        flow = tracer.trace(edit, {(node, 0): name for node, name in variables.items()})
+        in_use = flow.escaped | self._shared_with_functions()
+        in_use |= {
+            label
+            for (node, _), label in flow.labels.items()
+            if graph.flags(node) & (PRESERVED | REF_OUTPUT) == PRESERVED
+        }
+
+        frozen = {node: name for node, name in variables.items() if name in self._restorations and name not in in_use}
+        types: dict[Hashable, int] = {name: edit.attrs(node)["dtype"] for node, name in frozen.items()}
+        constants = {node: edit.store.stored_constant(*self._read(node, name)[0]) for node, name in frozen.items()}
+        tracer.convert(edit, flow, types)
+        for node, constant in constants.items():
+            edit.rewrite(node, constant)
+
+        staying = {name: node for node, name in reversed(names.items()) if node not in frozen}
+        saved = {}
+        for name, node in reversed(staying.items()):
+            if name in self._restorations:
+                if not can_save(edit, node, self._restorations[name].kind):
+                    raise InputError(
+                        f"cannot freeze: the saver restores {name!r}, a {graph.op(node)}, in a way of its own"
+                    )
+                saved[node] = self._restorations[name].kind, self._read(node, name)
+            if node in variables:
+                job.state.append(f"the variable {name!r} ({'written' if name in in_use else 'not in the checkpoint'})")
+            elif node in saved:
+                job.state.append(f"the table {name!r}")
+        job.new_checkpoint = add_saver(
+            edit, job.shell, saved, sorted(node for node in staying.values() if node in variables)
+        )
+        job.module.top.graph = edit.commit()
+        if frozen or saved:
+            job.model.mapped += self._checkpoint.files
+
+    def _shared_with_functions(self) -> set[Hashable]:
+        """A function can reach a variable by its name alone."""
+        bodies = [scope.graph for scope in self._job.module.scopes() if scope.name]
+        names: set[Hashable] = {resource_name(body, node) for body in bodies for node in body.with_ops(VARIABLES)}
+        missing = names & self._restorations.keys()
+        if missing := missing - {
+            resource_name(self._edit.graph, node) for node in self._edit.graph.with_ops(VARIABLES)
+        }:
+            raise InputError(
+                f"cannot freeze the variable {min(map(str, missing))!r}: only a function that is not inlined holds it"
+            )
+        return names
+
+    def _read(self, node: int, name: str) -> list[StoredTensor]:
+        tensors = []
+        for saved in self._restorations[name].tensors:
+            if saved is None:
+                raise InputError(
+                    f"cannot freeze: the saver computes {name!r} instead of copying it from the checkpoint"
+                )
+            tensors.append(self._checkpoint.read(*saved))
+        if self._edit.op(node) in VARIABLES:
+            self._check_fit(node, name, tensors[0])
+        return tensors
+
+    def _check_fit(self, node: int, name: str, tensor: StoredTensor) -> None:
+        kind = self._edit.kind(node)
+        shape = self._job.module.shapes.declared_shape(kind)
+        if not is_compatible(tensor.shape, shape):
+            raise InputError(
+                f"shape mismatch: the variable {name!r} is {format_shape(plain_shape(shape))}, "
+                f"but the checkpoint holds {format_shape(tensor.shape)}"
+            )
+        if tensor.dtype != kind.attrs["dtype"]:
+            raise InputError(
+                f"type mismatch: the variable {name!r} is {dtypes.name_of(kind.attrs['dtype'])}, "
+                f"but the checkpoint holds {dtypes.name_of(tensor.dtype)}"
+            )

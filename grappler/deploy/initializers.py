@@ -1,0 +1,103 @@
+"""Which of a model's init ops and assets its outputs need."""
+
+import numpy as np
+
+from grappler.deploy.restoring import resource_name
+from grappler.functions.calls import USES_FUNCTION
+from grappler.functions.module import Module
+from grappler.functions.traversal import post_order
+from grappler.graph.edit import Edit
+from grappler.graph.names import node_name
+from grappler.graph.traits import INPUTS
+from grappler.metagraph import collections, signatures
+from grappler.protos import AssetFileDef
+from grappler.schema import dtypes
+from grappler.schema.messages import Message
+from grappler_core.flags import ARGUMENT, EFFECT, KEPT, NO_OP, PURE
+from grappler_core.graph import Graph
+from grappler_core.prune import close_fanin
+
+
+def init_op_names(meta_graph: Message) -> list[str]:
+    names = [name for key in collections.INIT_KEYS for name in collections.node_list(meta_graph, key)]
+    if signatures.INIT_KEY in meta_graph.signature_def:
+        names += signatures.tensors_of(meta_graph.signature_def[signatures.INIT_KEY].outputs).values()
+    return names
+
+
+def find_nodes(graph: Graph, names: list[str]) -> list[int]:
+    return [node for name in names if (node := graph.find(node_name(name))) is not None]
+
+
+def resource_nodes(graph: Graph) -> list[int]:
+    """The nodes that make a variable, a table or the like."""
+    kinds = {
+        kind
+        for kind in graph.kinds_lacking(PURE | ARGUMENT)
+        if "shared_name" in kind.attrs
+        or (dtypes.RESOURCE in kind.output_types and dtypes.RESOURCE not in kind.input_types)
+    }
+    return [node for node in graph.with_ops({kind.op for kind in kinds} - INPUTS) if graph.kind(node) in kinds]
+
+
+def _resources_behind(module: Module, resources: list[int], roots: list[int]) -> tuple[set[str], bool]:
+    """The names of the resources that running `roots` touches, and whether that has any side effect."""
+    graph, library = module.top.graph, module.library
+    needed = close_fanin(graph, roots=roots)
+    names = {resource_name(graph, node) for node in resources if needed[node]}
+    callees = (
+        f for node in graph.having(USES_FUNCTION) if needed[node] for f in library.named_by_kind(graph.kind(node))
+    )
+    for function in post_order(callees, library.named_by_function):
+        if function.body is not None:
+            names.update(resource_name(function.body.graph, node) for node in resource_nodes(function.body.graph))
+    return names, bool((np.asarray(graph.node_flags)[needed > 0] & EFFECT).any())
+
+
+def trim_init_ops(meta_graph: Message, module: Module, outputs: list[int]) -> bool:
+    """Drop the initializers of resources that the outputs never touch. Returns whether any is left."""
+    graph = module.top.graph
+    roots, resources = find_nodes(graph, init_op_names(meta_graph)), resource_nodes(graph)
+    members = list(post_order(roots, lambda node: graph.controls(node) if graph.flags(node) & NO_OP else ()))
+    touched = {node: _resources_behind(module, resources, [node]) for node in members if not graph.flags(node) & NO_OP}
+    # One that touches no resource that we know of may do anything.
+    kept = {node for node, (names, has_effect) in touched.items() if has_effect and not names}
+    needed = _resources_behind(module, resources, outputs)[0]
+    while more := {node for node, (names, _) in touched.items() if names & needed} - kept:
+        kept |= more
+        needed = needed.union(*(touched[node][0] for node in more))
+
+    edit, dropped = Edit(graph.marked(everywhere=KEPT)), touched.keys() - kept
+    for node in members:
+        if graph.flags(node) & NO_OP:
+            edit.remove_controls(node, dropped)
+    module.top.graph = edit.commit()
+    for key in meta_graph.collection_def.keys() & collections.INIT_KEYS:
+        names = [name for name in collections.node_list(meta_graph, key) if graph.find(node_name(name)) not in dropped]
+        meta_graph.collection_def[key].node_list.value[:] = names
+        if not (kept and names):
+            del meta_graph.collection_def[key]
+    if not kept:
+        meta_graph.signature_def.pop(signatures.INIT_KEY, None)
+    return bool(kept)
+
+
+def trim_assets(meta_graph: Message, graph: Graph, roots: list[int]) -> None:
+    needed = close_fanin(graph, roots=roots)
+
+    def is_needed(name: str) -> bool:
+        return any(needed[node] for node in find_nodes(graph, [name]))
+
+    lists = [(meta_graph.asset_file_def, lambda asset: asset.tensor_info.name)]
+    if "saved_model_assets" in meta_graph.collection_def:
+        packed = meta_graph.collection_def["saved_model_assets"].any_list.value
+        lists.append((packed, lambda entry: AssetFileDef.FromString(entry.value).tensor_info.name))
+    if "asset_filepaths" in meta_graph.collection_def:
+        lists.append((meta_graph.collection_def["asset_filepaths"].node_list.value, lambda name: name))
+    for entries, name_of in lists:
+        for index in reversed(range(len(entries))):
+            if not is_needed(name_of(entries[index])):
+                del entries[index]
+    for key in meta_graph.collection_def.keys() & collections.ASSET_KEYS:
+        if not collections.node_list(meta_graph, key) and not collections.serialized_entries(meta_graph, key):
+            del meta_graph.collection_def[key]
