@@ -1,0 +1,141 @@
+"""The run of nodes after a layer that each scale or shift its channels by constants."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from grappler.graph.traits import op_set
+from grappler.passes.base.rules import RuleEdit
+from grappler.passes.fold_batch_norms.layers import CHANNELS_FIRST, TRANSPOSED_CONVOLUTIONS, Layer
+from grappler.schema.dtypes import Array
+
+ADDITIONS = op_set("Add AddV2")
+_DIVISIONS = op_set("RealDiv Div")
+_BIAS_ADDS = op_set("BiasAdd BiasAddV1")
+_FUSED_NORMS = op_set("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+_GLOBAL_NORM = "BatchNormWithGlobalNormalization"
+_ARITHMETIC = ADDITIONS | _DIVISIONS | {"Sub", "Mul"}
+STEP_OPS = _ARITHMETIC | _BIAS_ADDS | _FUSED_NORMS | {_GLOBAL_NORM}
+
+# A term this much smaller than the bias is an epsilon, which their sum would lose.
+EPSILON_RATIO = 2.0**-14
+
+
+class Step(NamedTuple):
+    """x * scale + shift, or shift - x. Each is a float64 scalar, or a vector with an entry per channel."""
+
+    node: int
+    scale: Array | None = None
+    shift: Array | None = None
+    negates: bool = False
+
+
+class Obstacle(NamedTuple):
+    node: int
+    reason: str
+
+
+@dataclass
+class Chain:
+    """The steps together give x * scale + shift. Only the last one's value is read by other nodes."""
+
+    scale: Array
+    shift: Array
+    steps: list[Step] = field(default_factory=list)
+    obstacle: Obstacle | None = None  # what would have been the next step
+
+    @property
+    def has_scale(self) -> bool:
+        return any(step.scale is not None for step in self.steps)
+
+    def append(self, step: Step) -> None:
+        factor = step.scale if step.scale is not None else -1.0 if step.negates else 1.0
+        self.scale = self.scale * factor
+        self.shift = self.shift * factor + (0.0 if step.shift is None else step.shift)
+        self.steps.append(step)
+
+
+def follow_chain(edit: RuleEdit, layer: Layer) -> Chain:
+    chain, last = Chain(np.ones(layer.n_channels), np.zeros(layer.n_channels)), layer.output
+    watched = edit.context.watched(edit.graph)
+    with np.errstate(all="ignore"):  # what is not finite is refused later
+        while edit.is_private(last):
+            [(node, slot, _)] = edit.consumers(last)
+            if edit.op(node) not in STEP_OPS or not edit.is_rewritable(node):
+                return chain
+            step = _read_step(edit, layer, node, slot)
+            if isinstance(step, Step):
+                step = _objection(edit, layer, chain, step) or step
+            if isinstance(step, str):
+                chain.obstacle = Obstacle(node, step)
+                return chain
+            chain.append(step)
+            last = node
+    if watched is not None and edit.op(watched) in STEP_OPS and (last, 0) in edit.inputs(watched):
+        chain.obstacle = Obstacle(watched, f"the value of {edit.name(last)} is needed elsewhere too")
+    return chain
+
+
+def _objection(edit: RuleEdit, layer: Layer, chain: Chain, step: Step) -> str | None:
+    if step.shift is None:
+        return None
+    is_faint = step.shift.any() and (np.abs(step.shift) < EPSILON_RATIO * np.abs(chain.shift)).all()
+    if step.scale is None and is_faint:  # log((1 - x) + 1e-9) is finite at x = 1
+        return "it adds an epsilon, which would vanish in the bias"
+    if edit.op(layer.node) in TRANSPOSED_CONVOLUTIONS and step.shift.size == 1 and edit.op(step.node) in _ARITHMETIC:
+        # With groups there are more channels than the filter tells, and a BiasAdd does not broadcast.
+        sizes = edit.fact(edit.input(layer.node, 0)).elements
+        if not sizes or sizes[1 if layer.channel_axis == 1 else -1] != layer.n_channels:
+            return "the number of channels is not certain"
+    return None
+
+
+def _read_step(edit: RuleEdit, layer: Layer, node: int, slot: int) -> Step | str:
+    """What the node does to its input at `slot`, or why that is no step."""
+    op, operands = edit.op(node), []
+    for tensor in edit.inputs(node)[:slot] + edit.inputs(node)[slot + 1 :]:
+        if (value := edit.constant(tensor)) is None:
+            return "its other inputs are not all constants"
+        if value.size > layer.n_channels or value.dtype.kind not in "fV":  # bfloat16 is of kind V
+            return "its constant is not one number per channel"
+        operands.append(value.astype(np.float64))
+    if op in _ARITHMETIC:
+        return _read_arithmetic(op, layer, node, slot, operands[0])
+
+    channels_first = CHANNELS_FIRST.get(edit.attrs(node).get("data_format", b"NHWC"))
+    if slot != 0 or channels_first is None or layer.channel_axis != (1 if channels_first else layer.rank - 1):
+        return "it works along another axis than the channels"
+    if any(operand.shape != (layer.n_channels,) for operand in operands):
+        return "its constant is not one number per channel"
+    return Step(node, shift=operands[0]) if op in _BIAS_ADDS else _read_batch_norm(edit, node, operands)
+
+
+def _read_arithmetic(op: str, layer: Layer, node: int, slot: int, constant: Array) -> Step | str:
+    sizes = dict(enumerate(constant.shape, layer.rank - constant.ndim))  # by the output's axis
+    n_entries = sizes.get(layer.channel_axis, 1)
+    if constant.ndim > layer.rank or constant.size != n_entries or n_entries not in (1, layer.n_channels):
+        return "its constant is not one number per channel"
+    constant = constant.reshape(-1) if constant.ndim else constant
+    if op in ADDITIONS:
+        return Step(node, shift=constant)
+    if op == "Sub":
+        return Step(node, shift=constant, negates=True) if slot else Step(node, shift=-constant)
+    if op == "Mul":
+        return Step(node, scale=constant)
+    return "it divides by the layer's output" if slot else Step(node, scale=1 / constant)
+
+
+def _read_batch_norm(edit: RuleEdit, node: int, operands: list[Array]) -> Step | str:
+    attrs = edit.attrs(node)
+    if edit.op(node) == _GLOBAL_NORM:
+        mean, variance, beta, gamma = operands
+        scale = (gamma if attrs["scale_after_normalization"] else 1) / np.sqrt(variance + attrs["variance_epsilon"])
+    elif attrs["is_training"]:
+        return "it is in training mode"
+    elif edit.flags(node) & edit.root_mask or any(port for _, _, port in edit.consumers(node)):
+        return "its statistics are read, or may be fetched"
+    else:
+        gamma, beta, mean, variance = operands
+        scale = gamma / np.sqrt(variance + attrs["epsilon"])
+    return Step(node, scale, beta - mean * scale)
