@@ -1,0 +1,86 @@
+"""Running a planned batch, and writing down how it went."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from grappler.batch.cluster import dask_cluster
+from grappler.batch.limits import Limits
+from grappler.batch.local import local_processes
+from grappler.batch.planning import INDEX_FILE, SUMMARY_FILE, Batch
+from grappler.batch.scheduling import run_tasks
+from grappler.batch.search import real_path
+from grappler.batch.task import REPORTS_FOLDER, SUMMARY_VERSION, Record
+from grappler.errors import InputError
+from grappler.formats import atomic
+from grappler.pages import render_index
+
+
+def run_batch(
+    batch: Batch, limits: Limits, scheduler: str | None, progress: Callable[[Record], None] | None = None
+) -> list[Record]:
+    """Returns a record for each task, in their order."""
+    if scheduler is None:
+        limits = limits.on_this_machine()
+    workers = local_processes(limits) if scheduler is None else dask_cluster(scheduler, limits)
+    ended: dict[int, Record] = {}
+    with workers as submit, _sole_use_of(batch.out_dir):
+        _discard_leftovers(batch)
+        try:
+            # A line at a time, so that after a kill it lists what was done.
+            with (batch.out_dir / SUMMARY_FILE).open("w", buffering=1) as summary:
+                for index, record in run_tasks(batch.tasks, limits, submit):
+                    ended[index] = record
+                    summary.write(_line(record))
+                    if progress:
+                        progress(record)
+        finally:
+            records = [ended[index] for index in sorted(ended)]
+            _write_results(batch, records)
+    return records
+
+
+@contextmanager
+def _sole_use_of(out_dir: Path) -> Iterator[None]:
+    try:
+        (out_dir / REPORTS_FOLDER).mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(out_dir, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"cannot write {out_dir}: {error.strerror}") from error
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another batch is writing to {out_dir}") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _discard_leftovers(batch: Batch) -> None:
+    """Those of a run that was killed with its workers."""
+    targets = [batch.out_dir / SUMMARY_FILE, batch.out_dir / INDEX_FILE]
+    targets += [path for task in batch.tasks for path in task.written]
+    # A look at a folder for each of its models would be quadratic, and few folders have anything hidden.
+    untidy = {folder for folder in {target.parent for target in targets} if any(folder.glob(".*"))}
+    for target in targets:
+        if target.parent in untidy:
+            atomic.discard_leftovers(target)
+
+
+def _line(record: Record) -> str:
+    return json.dumps(record) + "\n"
+
+
+def _write_results(batch: Batch, records: list[Record]) -> None:
+    atomic.write_file(batch.out_dir / SUMMARY_FILE, "".join(map(_line, records)).encode())
+    for path in filter(None, (batch.out_dir / INDEX_FILE, batch.report)):
+        if path.suffix.lower() == ".html":
+            text = render_index(records, Path(os.path.relpath(real_path(batch.out_dir), real_path(path.parent))))
+        else:
+            text = json.dumps({"version": SUMMARY_VERSION, "models": records}, indent=1) + "\n"
+        atomic.write_file(path, text.encode())

@@ -1,0 +1,68 @@
+"""JSON Lines manifests: a model a line, with options of its own."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grappler.errors import InputError
+
+MANIFEST_SUFFIXES = (".jsonl", ".ndjson")
+_MODEL_KEYS = ("input", "model", "path")
+_PATH_OPTIONS = ("config", "checkpoint")
+
+
+@dataclass(frozen=True)
+class Entry:
+    model: Path
+    output: Path | None  # within the batch's folder
+    options: dict[str, Any]
+
+
+def read_lines(manifest: Path) -> Iterator[tuple[int, bytes]]:
+    """Those that are not blank, with their numbers."""
+    try:
+        lines = manifest.read_bytes().splitlines()
+    except OSError as error:
+        raise InputError(f"cannot read {manifest}: {error.strerror}") from error
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+@contextmanager
+def blaming_line(manifest: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{manifest}, line {number}: {error}") from error
+
+
+def parse_entry(line: bytes, folder: Path) -> Entry:
+    """Its paths start from `folder`."""
+    try:
+        values = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not JSON: {getattr(error, 'msg', error)}") from error
+    if not isinstance(values, dict):
+        raise InputError('it must be an object, such as {"input": "model.pb", "fetch": ["probs"]}')
+    options = {key.replace("-", "_"): value for key, value in values.items()}
+    models = [model for key in _MODEL_KEYS if (model := _pop_path(options, key))]
+    if len(models) != 1:
+        raise InputError(f"it must name one model, as {' or '.join(map(repr, _MODEL_KEYS))}")
+    output = _pop_path(options, "output")
+    if output and (output.is_absolute() or ".." in output.parts or not output.parts):
+        raise InputError(f"the output {output} must be a relative path within the output folder")
+    for key in _PATH_OPTIONS:
+        if key in options:
+            path = _pop_path(options, key)
+            options[key] = path and folder / path
+    return Entry(folder / models[0], output, options)
+
+
+def _pop_path(values: dict[str, Any], key: str) -> Path | None:
+    if (value := values.pop(key, None)) is None:
+        return None
+    if not (isinstance(value, str) and value and value.isprintable()):
+        raise InputError(f"{key} takes a path, not {value!r}")
+    return Path(value)

@@ -1,0 +1,142 @@
+"""What a user asked for, as tasks. Whatever can be refused is refused here, before any work."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grappler.batch import manifest
+from grappler.batch.search import MODEL_SUFFIXES, find_models, real_path
+from grappler.batch.task import REPORTS_FOLDER, Task, portable
+from grappler.config import make_plan
+from grappler.errors import InputError
+from grappler.formats.model import Container, Format
+from grappler.formats.writing import parse_format
+from grappler.options import Options
+
+SUMMARY_FILE, INDEX_FILE = "summary.jsonl", "index.html"
+_SUFFIXES = {Format.GRAPHDEF: ".pb", Format.GRAPHDEF_TEXT: ".pbtxt"}
+
+
+@dataclass(frozen=True)
+class Batch:
+    tasks: list[Task]
+    out_dir: Path
+    report: Path | None
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How to make the tasks for one set of options."""
+
+    out_dir: Path
+    options: Options
+    format: Format | None
+    force: bool
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], out_dir: Path, force: bool) -> "_Recipe":
+        values = dict(given)
+        format_name = values.pop("format", None)
+        options = Options.of(values)
+        make_plan(options, notes=[])  # an unknown pass or a bad config is one error, not one for each model
+        return cls(out_dir, portable(options), None if format_name is None else parse_format(str(format_name)), force)
+
+    def tasks(self, path: Path, base: Path, output: Path | None = None) -> Iterator[Task]:
+        """For the models at `path`. They go to `output`, or else to where they are from `base`."""
+        config = [self.options.config] if isinstance(self.options.config, Path) else []
+        for model in find_models(path, ignored={real_path(file) for file in (self.out_dir, *config)}):
+            if output is None:
+                place = self._renamed(_place(model, base), model.is_dir())
+            elif path in model.parents:
+                place = self._renamed(output / model.relative_to(path), model.is_dir())
+            else:
+                place = output
+            yield Task(str(model), model.absolute(), self.out_dir, place, self.options, self.format, self.force)
+
+    def _renamed(self, place: Path, is_folder: bool) -> Path:
+        """With the suffix of the format asked for."""
+        if self.format is None:
+            return place
+        stem = place.stem if not is_folder and place.suffix.lower() in MODEL_SUFFIXES else place.name
+        suffix = "" if self.format.container is Container.SAVED_MODEL else _SUFFIXES.get(self.format, ".meta")
+        return place.with_name(stem + suffix)
+
+
+def plan_batch(models: Any, out_dir: Path, given: Mapping[str, Any], force: bool, report: Path | None = None) -> Batch:
+    """`given` holds the options of `optimize`, and `format`."""
+    paths, tasks = _paths(models), list[Task]()
+    recipe = _Recipe.of(given, out_dir.absolute(), force)
+    for path in paths:
+        if not os.path.lexists(path):
+            raise InputError(f"{path} does not exist")
+        if path.suffix.lower() in manifest.MANIFEST_SUFFIXES and path.is_file():
+            tasks += _tasks_of_manifest(path, given, recipe.out_dir, force)
+        else:
+            tasks += recipe.tasks(path, base=path)
+    if not tasks:
+        raise InputError(f"found no models in {', '.join(map(str, paths)) or 'an empty list'}")
+    batch = Batch(tasks, recipe.out_dir, report)
+    _check_own_files(batch, force)
+    _check_overlaps(batch, named_files=[path for path in paths if path.is_file()])
+    return batch
+
+
+def _paths(models: Any) -> list[Path]:
+    listed = list(models) if isinstance(models, Iterable) and not isinstance(models, str | bytes) else [models]
+    for model in listed:
+        if not isinstance(model, str | os.PathLike):
+            raise InputError(f"a batch takes the paths of models, not {type(model).__name__}")
+    return [Path(model) for model in listed]
+
+
+def _tasks_of_manifest(path: Path, given: Mapping[str, Any], out_dir: Path, force: bool) -> Iterator[Task]:
+    for number, line in manifest.read_lines(path):
+        with manifest.blaming_line(path, number):
+            entry = manifest.parse_entry(line, path.parent)
+            recipe = _Recipe.of({**given, **entry.options}, out_dir, force)
+            base = path.parent if _plain(entry.model).is_relative_to(_plain(path.parent)) else entry.model
+            if not (tasks := list(recipe.tasks(entry.model, base, entry.output))):
+                raise InputError(f"found no models in {entry.model}")
+        yield from tasks
+
+
+def _plain(path: Path) -> Path:
+    """Absolute and without `..`, but with its links: their names are the ones to mirror."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _place(model: Path, base: Path) -> Path:
+    model, base = _plain(model), _plain(base)
+    return model.relative_to(base) if base in model.parents else Path(model.name)
+
+
+def _check_own_files(batch: Batch, force: bool) -> None:
+    if batch.out_dir.exists() and not batch.out_dir.is_dir():
+        raise InputError(f"{batch.out_dir} exists and is not a folder")
+    if (index := batch.out_dir / INDEX_FILE).exists() and not (force or (batch.out_dir / REPORTS_FOLDER).is_dir()):
+        raise InputError(f"{index} exists and no batch wrote it; give --force to replace it")
+    if batch.report and (batch.report.suffix.lower() not in (".json", ".html") or batch.report.is_dir()):
+        raise InputError(f"the report {batch.report} must be a file that ends in .json or .html")
+
+
+def _check_overlaps(batch: Batch, named_files: list[Path]) -> None:
+    """Nothing may be written at, within or around an input or another output."""
+    own = [batch.out_dir / name for name in (SUMMARY_FILE, INDEX_FILE, REPORTS_FOLDER)]
+    own += [batch.report] if batch.report else []
+    written = [(real_path(task.target), f"the output of {task.label}") for task in batch.tasks]
+    written += [(path, f"the batch's {path.name}") for path in set(map(real_path, own))]
+    read = {*named_files, *(task.source for task in batch.tasks)}
+    read |= {path for t in batch.tasks for path in (t.options.config, t.options.checkpoint) if isinstance(path, Path)}
+    inputs = {real_path(path): path for path in read}
+    around_inputs = {parent: path for real, path in inputs.items() for parent in real.parents}
+
+    writers: dict[Path, str] = {}
+    for target, writer in sorted(written, key=lambda pair: len(pair[0].parts)):  # a folder before what is in it
+        for place in (target, *target.parents):
+            if place in writers:
+                raise InputError(f"{writers[place]} and {writer} would collide at {place}")
+            if endangered := inputs.get(place) or around_inputs.get(target):
+                raise InputError(f"{writer} would overwrite the input {endangered}; choose another output folder")
+        writers[target] = writer

@@ -1,0 +1,92 @@
+"""One model's share of a batch. It goes to another process, so it holds paths and options, never a graph."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from grappler._version import __version__
+from grappler.batch.search import checkpoint_files, files_at
+from grappler.formats.model import Format
+from grappler.options import Options
+from grappler.schema.messages import message_class, serialize
+
+SUMMARY_VERSION = 1
+REPORTS_FOLDER = Path("_reports")
+COUNTS = ("nodes_before", "nodes_after", "bytes_before", "bytes_after")
+
+Record: TypeAlias = dict[str, Any]  # a line of the summary
+
+
+class PackedMessage(NamedTuple):
+    """Our message classes cannot be pickled, and TensorFlow's would make each worker import it."""
+
+    name: str
+    data: bytes
+
+
+def portable(options: Options) -> Options:
+    """Such that another process, in another working directory, can use them."""
+    config = options.config
+    if isinstance(config, Path):
+        config = config.absolute()
+    elif config is not None:
+        config = PackedMessage(config.DESCRIPTOR.name, serialize(config))
+    return replace(options, config=config, checkpoint=options.checkpoint and options.checkpoint.absolute())
+
+
+def unpacked(options: Options) -> Options:
+    if not isinstance(config := options.config, PackedMessage):
+        return options
+    return replace(options, config=message_class(config.name).FromString(config.data))
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    label: str  # the model's path as the user would write it
+    source: Path  # absolute, like `out_dir`
+    out_dir: Path
+    output: Path  # within `out_dir`
+    options: Options  # portable
+    format: Format | None  # None for the model's own
+    force: bool
+
+    @property
+    def target(self) -> Path:
+        return self.out_dir / self.output
+
+    @property
+    def page(self) -> Path:
+        """Within `out_dir`. Its name is short and plain whatever the model's is."""
+        plain = re.sub(r"[^A-Za-z0-9]+", "-", str(self.output))[-60:].lstrip("-")
+        return REPORTS_FOLDER / f"{plain}-{hashlib.sha256(bytes(self.output)).hexdigest()[:12]}.html"
+
+    @property
+    def receipt(self) -> Path:
+        return self.out_dir / self.page.with_suffix(".receipt")
+
+    @property
+    def written(self) -> tuple[Path, ...]:
+        return self.target, self.receipt, self.out_dir / self.page
+
+    def input_files(self) -> list[Path]:
+        """All on which the output may depend."""
+        files = files_at(self.source) + checkpoint_files(self.options.checkpoint or self.source.with_suffix(""))
+        return [*files, self.options.config] if isinstance(self.options.config, Path) else files
+
+    def record(self, status: str, seconds: float, **known: Any) -> Record:
+        has_output = status != "failed"
+        return {
+            "version": SUMMARY_VERSION,
+            "grappler_version": __version__,
+            "input": self.label,
+            "status": status,
+            "output": str(self.output) if has_output else None,
+            "page": str(self.page) if has_output else None,
+            **dict.fromkeys(COUNTS),
+            "seconds": round(seconds, 4),
+            "error": None,
+            "notes": [],
+            **known,
+        }

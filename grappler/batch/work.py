@@ -1,0 +1,78 @@
+"""What a worker does with a task. Run as a program, this is the worker's process."""
+
+import gc
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from grappler import api
+from grappler.batch.receipts import Receipt, claiming, digest_output, digest_recipe
+from grappler.batch.task import COUNTS, Record, Task, unpacked
+from grappler.batch.workers import GRACE_SECONDS
+from grappler.errors import GrapplerError, InputError
+from grappler.formats import folders
+from grappler.report import write_report
+
+
+def perform(task: Task) -> Record:
+    start = time.perf_counter()
+    try:
+        status, facts = _skip_or_optimize(task)
+    except (GrapplerError, OSError) as error:
+        status, facts = "failed", {"error": str(error)}
+    except MemoryError:
+        status, facts = "failed", {"error": "there is not enough memory for this model"}
+    except Exception as error:
+        status, facts = "failed", {"error": f"a bug of ours, which `grappler optimize` shows in full: {error!r}"}
+    return task.record(status, time.perf_counter() - start, **facts)
+
+
+def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
+    previous, recipe, found = Receipt.read(task.receipt), digest_recipe(task), digest_output(task.target)
+    page = task.out_dir / task.page
+    if not task.force:
+        if previous and (previous.recipe, previous.files) == (recipe, found) and page.exists():
+            return "skipped", previous.facts
+        if found and (previous is None or (previous.files and found.keys() - previous.files.keys())):
+            what = "exists, and no batch wrote it" if previous is None else "holds files that no batch wrote"
+            raise InputError(f"{task.target} {what}; give --force to replace it")
+
+    result = api.run(task.source, unpacked(task.options))
+    report = result.report
+    is_ours = previous is not None and found.keys() <= previous.files.keys()
+    if is_ours and task.target.is_dir() and not folders.graph_file_in(task.target):
+        shutil.rmtree(task.target)  # it has lost its graph, and saving replaces no folder but a SavedModel
+    with claiming(task.receipt, previous):
+        result.save(task.target, task.format or result._jobs[0].model.format)
+    write_report({**report, "input": task.label}, page)
+    facts = {key: report[key] for key in (*COUNTS, "notes")}
+    Receipt(recipe, digest_output(task.target), facts).write(task.receipt)
+    return "ok", facts
+
+
+def _leave_with_parent() -> None:
+    """The parent never writes to our standard input, which therefore ends when the parent does, however it dies."""
+    os.read(sys.stdin.fileno(), 1)
+    signal.alarm(GRACE_SECONDS)  # fatal, even within a kernel that does not return
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _serve(connection: Connection) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes what is half written
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    gc.freeze()  # so that collections need not visit what was imported
+    connection.send("ready")
+    while True:
+        connection.send(perform(connection.recv()))
+        gc.collect()  # the memory budget counts on an idle worker holding no model
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        _serve(Connection(int(sys.argv[1])))
