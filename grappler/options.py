@@ -36,6 +36,16 @@ def _config(value: Any) -> Any:
     return value if hasattr(value, "DESCRIPTOR") else Path(value)
 
 
+def _inputs(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else Path(value)
+
+
+def _tolerance(value: Any) -> float:
+    if not 0 <= float(value) < float("inf"):
+        raise ValueError
+    return float(value)
+
+
 def _layout(value: Any) -> str:
     if value.upper() not in ("NHWC", "NCHW"):
         raise TypeError
@@ -79,6 +89,13 @@ class Options:
     bind: dict[str, Any] = _option(_assignments, "NAME=VALUE", "Make a placeholder a constant.", {})
     shape: dict[str, Any] = _option(_assignments, "NAME=1,?,3", "Set a placeholder's shape; ? is unknown.", {})
     verify: bool = _option(_switch, "", "Run both models in TensorFlow, and fail if they differ.", False)
+    inputs: Path | Mapping[str, Any] | None = _option(
+        _inputs, "FILE.npz", "Verify on these inputs, by signature key or tensor name. Default: random ones.", None
+    )
+    tolerance: float | None = _option(
+        _tolerance, "NUMBER", "The relative error that verifying accepts. Default: 1e-4, more for 16-bit floats.", None
+    )
+    allow_side_effects: bool = _option(_switch, "", "Verify even a model that writes files or calls out.", False)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Options":
@@ -103,3 +120,4 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify`

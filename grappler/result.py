@@ -17,9 +17,10 @@ from grappler.packaging import check_stateless, package, sole_job
 class Result:
     """What `optimize` returns. It refers to the input's bytes, so the input file must not change meanwhile."""
 
-    def __init__(self, jobs: list[Job], seconds: float) -> None:
+    def __init__(self, jobs: list[Job], seconds: float, verification: dict[str, Any] | None = None) -> None:
         self._jobs = jobs
         self._seconds = seconds
+        self._verification = verification
 
     def _check_inputs(self) -> None:
         for file in self._jobs[0].model.mapped:
@@ -35,7 +36,8 @@ class Result:
         from grappler.report import make_report
 
         self._check_inputs()
-        return make_report(self._jobs, sum(len(chunk) for chunks in self._graphs for chunk in chunks), self._seconds)
+        n_bytes = sum(len(chunk) for chunks in self._graphs for chunk in chunks)
+        return make_report(self._jobs, n_bytes, self._seconds) | {"verification": self._verification}
 
     def _repr_html_(self) -> str:
         from grappler.pages import render_summary

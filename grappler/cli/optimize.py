@@ -6,6 +6,7 @@ import click
 from grappler import api
 from grappler.cli.display import complain, print_table, progress_line, say
 from grappler.cli.flags import option_flags
+from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
 from grappler.formats import writing
 from grappler.options import Options
@@ -52,6 +53,10 @@ def command(
     for note in report["notes"]:
         complain("note", note)
     print_table(("op", "before", "after"), comparison_rows(report, MAX_OP_ROWS), numeric=(1, 2), totals=2)
+    if (verification := report["verification"]) is not None:
+        say()
+        print_outputs(verification)
+        say(verification["summary"])
     say(f"wrote {output}")
 
 

@@ -7,9 +7,8 @@ from itertools import chain
 from typing import Any
 
 from grappler.errors import InputError
+from grappler.graph.traits import PARTITIONED_CALLS
 from grappler.schema.messages import Message, convert
-
-_PARTITIONED_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 
 
 def import_tensorflow() -> Any:
@@ -37,17 +36,22 @@ def plain_config() -> Message:
     return config
 
 
-@contextmanager
-def unoptimized_session(graph_def: Message) -> Iterator[Any]:
-    """A `tf.compat.v1.Session` on a copy of `graph_def`, which may be our message or TensorFlow's."""
+def import_unoptimized(graph_def: Message) -> Any:
+    """A `tf.Graph` whose calls TensorFlow will not optimize. `graph_def` may be our message or TensorFlow's."""
     tf = import_tensorflow()
-    config = plain_config()
+    config = plain_config().SerializeToString()
     copy = convert(graph_def, tf.compat.v1.GraphDef)
     for node in chain(copy.node, *(function.node_def for function in copy.library.function)):
-        if node.op in _PARTITIONED_CALLS:  # its body is optimized under its own config, even an empty one
-            node.attr["config_proto"].s = config.SerializeToString()
+        if node.op in PARTITIONED_CALLS:  # its body is optimized under its own config, even an empty one
+            node.attr["config_proto"].s = config
             node.attr["config"].s = b""  # the older spelling; TensorFlow refuses a call that has both
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(copy, name="")
-    with tf.compat.v1.Session(graph=graph, config=config) as session:
+    return graph
+
+
+@contextmanager
+def unoptimized_session(graph_def: Message) -> Iterator[Any]:
+    """A `tf.compat.v1.Session` on a copy of `graph_def`."""
+    with import_tensorflow().compat.v1.Session(graph=import_unoptimized(graph_def), config=plain_config()) as session:
         yield session

@@ -1,0 +1,55 @@
+from typing import Any
+
+import click
+
+from grappler.cli.display import complain, print_table, say
+from grappler.cli.flags import option_flags
+from grappler.options import VERIFY_OPTIONS, Options
+
+MAX_ROWS = 40
+
+
+@click.command("verify")
+@click.argument("original")
+@click.argument("optimized")
+@option_flags(["fetch", "feed", "tags", "signature", "checkpoint", "cut_at", "bind", "shape", *VERIFY_OPTIONS])
+def command(original: str, optimized: str, **given: Any) -> None:
+    """Run two models in TensorFlow, with its optimizations off, and compare their outputs.
+
+    They may be of different formats. Repeat the options that chose the optimized model's inputs and outputs.
+    Exit status: 0 no difference was found, 1 they differ, 2 the original cannot run or was refused.
+
+    \b
+    Examples:
+      grappler verify model.pb out.pb --fetch probs
+      grappler verify saved_model/ frozen.pb --inputs images.npz
+    """
+    from grappler.verification.verdict import verify_models
+
+    verdict = verify_models(original, optimized, Options.of(given))
+    print_outputs(verdict.to_json())
+    verdict.check()
+    say(verdict.summary)
+
+
+def print_outputs(verification: dict[str, Any]) -> None:
+    """The largest error of each output, from the report's "verification". Of very many, the worst."""
+    for note in verification["notes"]:
+        complain("note", note)
+    outputs = verification["outputs"]
+    if len(outputs) > MAX_ROWS:
+        outputs = sorted(outputs, key=lambda row: (row["status"] != "differs", -(row["max_relative_error"] or 0)))
+    rows = [
+        (
+            output["name"],
+            *(
+                "" if output[key] is None else f"{output[key]:.2g}"
+                for key in ("max_error", "max_relative_error", "tolerance")
+            ),
+            ": ".join(filter(None, (output["status"], output["detail"]))),
+        )
+        for output in outputs[:MAX_ROWS]
+    ]
+    print_table(("output", "largest error", "relative", "tolerance", "result"), rows, numeric=(1, 2, 3))
+    if len(outputs) > MAX_ROWS:
+        say(f"and {len(outputs) - MAX_ROWS:,} more")

@@ -1,0 +1,86 @@
+"""How far an output of the optimized model is from the original's, over all runs."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grappler.schema.dtypes import Array
+from grappler.wording import format_shape
+
+DEFAULT_TOLERANCE = 1e-4  # folding the batch norms of a deep float32 network stays well below this
+_COARSE_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+
+
+class Status(enum.StrEnum):
+    AGREES = "agrees"
+    DIFFERS = "differs"
+    RANDOM = "random"  # in the original, so its values say nothing
+    NOT_RUN = "not run"  # the original fails
+
+
+@dataclass
+class Comparison:
+    name: str
+    status: Status
+    detail: str = ""
+    n_runs: int = 0
+    max_error: float | None = None
+    max_relative_error: float | None = None
+    tolerance: float | None = None
+
+
+def compare(
+    name: str, wanted: Sequence[Array | None], got: Sequence[Array | None], tolerance: float | None
+) -> Comparison:
+    """One value from each run. None is that of a node which is only run."""
+    for want, have in zip(wanted, got, strict=True):
+        if fault := difference_in_form(want, have):
+            return Comparison(name, Status.DIFFERS, fault, len(wanted))
+    arrays = [[value.ravel() for value in values if value is not None] for values in (wanted, got)]
+    if not arrays[0]:
+        return Comparison(name, Status.AGREES, "it has no value, and runs in both", len(wanted))
+    result = _compare_elements(name, np.concatenate(arrays[0]), np.concatenate(arrays[1]), tolerance)
+    result.n_runs = len(wanted)
+    return result
+
+
+def difference_in_form(want: Array | None, got: Array | None, shapes_too: bool = True) -> str:
+    if want is None or got is None:
+        return "" if want is got else "only one of the two has a value"
+    if want.dtype != got.dtype:
+        return f"its dtype is {got.dtype}, not {want.dtype}"
+    if shapes_too and want.shape != got.shape:
+        return f"its shape is {format_shape(got.shape)}, not {format_shape(want.shape)}"
+    return ""
+
+
+def _compare_elements(name: str, want: Array, got: Array, tolerance: float | None) -> Comparison:
+    if want.dtype.kind not in "fc" and want.dtype.name not in _COARSE_TOLERANCES:
+        n_unequal = np.count_nonzero(want != got)
+        if not n_unequal:
+            return Comparison(name, Status.AGREES, max_error=0.0)
+        error = float(np.abs(want.astype(object) - got.astype(object)).max()) if want.dtype.kind in "iu" else None
+        return Comparison(name, Status.DIFFERS, f"{n_unequal:,} of {want.size:,} elements are unequal", max_error=error)
+
+    if tolerance is None:
+        tolerance = _COARSE_TOLERANCES.get(want.dtype.name, DEFAULT_TOLERANCE)
+    wide = np.complex128 if want.dtype.kind == "c" else np.float64
+    want, got = want.astype(wide), got.astype(wide)
+    finite = np.isfinite(want)
+    if (np.isfinite(got) != finite).any() or not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return Comparison(name, Status.DIFFERS, "its NaNs or infinities are not the original's", tolerance=tolerance)
+    sizes = np.abs(want[finite])
+    with np.errstate(over="ignore"):
+        errors = np.nan_to_num(np.abs(want[finite] - got[finite]))
+        relative = float(np.nan_to_num(errors / (sizes + _typical(sizes))).max(initial=0))
+    status = Status.AGREES if relative <= tolerance else Status.DIFFERS
+    detail = "" if relative <= tolerance else f"its relative error {relative:.2g} is over the tolerance {tolerance:g}"
+    return Comparison(name, status, detail, 0, float(errors.max(initial=0)), relative, tolerance)
+
+
+def _typical(sizes: Array) -> float:
+    """The scale against which an element near zero is judged. Not the largest: a mask of -1e9 would hide all."""
+    nonzero = sizes[sizes > 0]
+    return max(float(np.median(nonzero)), min(float(nonzero.max()), 1.0)) if nonzero.size else 1.0

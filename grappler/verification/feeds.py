@@ -1,0 +1,173 @@
+"""The inputs of a call: those that the user gave, and a search for random ones that the original accepts."""
+
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from grappler.deploy.values import is_compatible, parse_shape, parse_value
+from grappler.errors import InputError
+from grappler.graph.attributes import shape_of_proto
+from grappler.graph.facts import Shape
+from grappler.graph.names import find_tensor, suggest, tensor_name
+from grappler.graph.traits import INPUTS
+from grappler.metagraph import signatures
+from grappler.options import Options
+from grappler.schema import dtypes
+from grappler.survey import plain_shape
+from grappler.verification import samples
+from grappler.verification.calls import Call
+from grappler.verification.runner import RunFailure, Runner, Session, Values
+from grappler.verification.strings import string_makers
+from grappler.verification.subject import Subject
+
+MAX_TRIES = 60  # for each trial
+
+
+@dataclass
+class Given:
+    """What the user said of the inputs."""
+
+    values: dict[str, Any]  # by signature key or tensor name
+    bound: Values  # the rest by the original's tensors
+    shapes: dict[str, Shape]
+
+    @classmethod
+    def of(cls, options: Options, original: Subject, calls: list[Call]) -> "Given":
+        keys = signatures.tensors_by_key(original.shell, "inputs")
+        given = cls(_read_values(options.inputs), {}, {})
+        known = {name for call in calls for label in call.inputs for name in _names_of(call, label)}
+        for name in given.values.keys() - known:
+            listed = f"; the inputs are {', '.join(sorted({label for call in calls for label in call.inputs}))}"
+            raise InputError(f"--inputs has {name!r}, which is no input{suggest(name, known) or listed}")
+        for option, texts in (("--bind", options.bind), ("--shape", options.shape)):
+            for name, text in texts.items():
+                tensor = tensor_name(keys.get(name, name))
+                node, port = find_tensor(original.graph, tensor, f"input for {option}")
+                try:
+                    if option == "--shape":
+                        given.shapes[tensor] = parse_shape(text)
+                    else:
+                        given.bound[tensor] = _filled(
+                            parse_value(text, original.graph.kind(node).output_type(port)), original, node
+                        )
+                except ValueError as error:
+                    raise InputError(f"{option} {name}: {error}") from None
+        return given
+
+    def conflicting_shapes(self, original: Subject) -> dict[str, Shape]:
+        """Those that the original's placeholders must take on, to be fed as the user says."""
+        nodes = {tensor: node for tensor in self.shapes if (node := original.find(tensor)) is not None}
+        return {
+            tensor: self.shapes[tensor]
+            for tensor, node in nodes.items()
+            if original.graph.op(node) in INPUTS and not is_compatible(self.shapes[tensor], _declared(original, node))
+        }
+
+
+def _declared(subject: Subject, node: int) -> Shape:
+    return subject.module.shapes.declared_shape(subject.graph.kind(node)) if subject.graph.op(node) in INPUTS else None
+
+
+def _filled(value: dtypes.Array, subject: Subject, node: int) -> dtypes.Array:
+    """One value of --bind fills a placeholder of a known shape."""
+    shape: Any = _declared(subject, node)
+    return np.broadcast_to(value, shape) if value.ndim == 0 and shape and None not in shape else value
+
+
+def _read_values(source: Path | Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(source, Path):
+        return dict(source or {})
+    try:
+        with source.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read {source} as a .npz file without pickles: {error}") from error
+
+
+def _names_of(call: Call, label: str) -> tuple[str, ...]:
+    """What --inputs may call an input, the most specific first."""
+    tensor = call.inputs[label]
+    return f"{call.signature}/{label}", label, tensor, tensor.removesuffix(":0")
+
+
+def find_feeds(call: Call, given: Given, runner: Runner, session: Session) -> list[Values]:
+    """Feeds on which the original runs, by tensor: one for each trial that found any. Else the first RunFailure."""
+    fixed = given.bound | _given_values(call, given, runner)
+    specs = {
+        tensor: spec
+        for label, tensor in call.inputs.items()
+        if tensor not in fixed and (spec := _describe(call, label, given, runner)) is not None
+    }
+    subject = runner.subject
+    needed = subject.needed(call.outputs.values(), {*fixed, *specs})
+    if any(node.op.startswith("QueueDequeue") for node in subject.nodes(needed)) and subject.shell.collection_def.get(
+        "queue_runners"
+    ):
+        raise RunFailure("it waits for a queue that nothing fills; name the tensor that comes out of it with --feed")
+    makers = string_makers(subject.bodies([*needed, *subject.needed(subject.init_ops)]))
+    feeds, failures = [], []
+    for trial in samples.TRIALS if specs else samples.TRIALS[:1]:
+        for feed in islice(samples.candidates(list(specs.values()), trial, makers), MAX_TRIES):
+            try:
+                session.run(call.outputs, fixed | feed)
+            except RunFailure as failure:
+                if failure.is_final and not feeds:
+                    raise
+                failures.append(failure)
+            else:
+                feeds.append(fixed | feed)
+                break
+    if not feeds:
+        raise failures[0] if failures else RunFailure("its inputs are too large to make up")
+    return feeds if specs else feeds * 2  # the second run shows what the first did to the model's state
+
+
+def _given_values(call: Call, given: Given, runner: Runner) -> Values:
+    values = {}
+    for label, name in call.inputs.items():
+        key = next((key for key in _names_of(call, label) if key in given.values), None)
+        if key is not None and (tensor := runner.tensor(name)) is not None:
+            try:
+                values[name] = parse_value(given.values[key], tensor.dtype.base_dtype.as_datatype_enum)
+            except ValueError:
+                raise InputError(f"--inputs: {key!r} holds no {tensor.dtype.name} values") from None
+    return values
+
+
+def _describe(call: Call, label: str, given: Given, runner: Runner) -> samples.Input | None:
+    """None for an input that is better left unfed. The tensor is trusted over the signature, which may be wrong."""
+    name, subject = call.inputs[label], runner.subject
+    if (tensor := runner.tensor(name)) is None:
+        return None
+    dtype = tensor.dtype.base_dtype.as_datatype_enum
+    infos = subject.shell.signature_def[call.signature].inputs if call.signature else {}
+    has_good_default = tensor.op.type == "PlaceholderWithDefault" and dtype not in (*dtypes.FLOATS, dtypes.BOOL)
+    if dtypes.to_numpy(dtype) is None or (has_good_default and label not in infos):
+        return None
+    part = samples.sparse_part(label, call.inputs)
+    key = label.rpartition("/")[0] if part else label
+    shape = None if part or tensor.shape.rank is None else tensor.shape.as_list()
+    if shape is None and key in infos:
+        shape = plain_shape(shape_of_proto(infos[key].tensor_shape)) or None
+    if shape is None:
+        shape = [None, None] if part else _shape_taken(tensor)
+    if (wanted := plain_shape(given.shapes.get(name))) is not None:
+        known = shape if shape is not None and len(shape) == len(wanted) else wanted
+        shape = [old if new is None else new for old, new in zip(known, wanted, strict=True)]
+    return samples.Input(name, dtype, None if shape is None else tuple(shape), part)
+
+
+def _shape_taken(tensor: Any) -> list[int | None] | None:
+    """For a tensor of unknown rank: what the weights that it meets say of it."""
+    for consumer in tensor.consumers():
+        weights = consumer.inputs[-1].shape
+        if consumer.type == "MatMul" and weights.rank == 2:
+            return [None, weights[int(consumer.get_attr("transpose_b"))]]
+        if consumer.type in ("Conv2D", "DepthwiseConv2dNative") and weights.rank == 4:
+            return [None, None, None, weights[2]]
+    return None

@@ -1,0 +1,121 @@
+"""One of the two models under comparison, with all that it takes to run it."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from grappler import protos
+from grappler.formats import folders
+from grappler.formats.model import Container as FileKind
+from grappler.formats.model import MetaGraph, Model
+from grappler.formats.reading import asset_files, blaming
+from grappler.functions.module import Module
+from grappler.graph.names import node_name, split_name, tensor_name
+from grappler.metagraph import collections, signatures
+from grappler.schema import dtypes
+from grappler.schema.messages import Message
+from grappler_core.graph import Graph
+
+
+@dataclass
+class Subject:
+    label: str
+    data: memoryview  # the serialized GraphDef
+    shell: Message  # the MetaGraphDef without its graph
+    checkpoint: Path | None = None
+    folder: Path | None = None  # of a SavedModel
+    extra_init_ops: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: Model, meta_graph: MetaGraph, checkpoint: Path | None = None) -> "Subject":
+        """Without `checkpoint` it has the model's own, if there is one."""
+        own = folders.default_checkpoint(model) if model.format.container is not FileKind.GRAPH_DEF else None
+        if checkpoint is None and own is not None and Path(f"{own}.index").is_file():
+            checkpoint = own
+        folder = model.path if model.path is not None and model.path.is_dir() else None
+        return cls(model.label, meta_graph.data, meta_graph.shell, checkpoint, folder)
+
+    @cached_property
+    def module(self) -> Module:
+        with blaming(self.label):
+            return Module(self.data, self.shell.meta_info_def.stripped_op_list.op)
+
+    @property
+    def graph(self) -> Graph:
+        return self.module.top.graph
+
+    @cached_property
+    def graph_def(self) -> Message:
+        with blaming(self.label):
+            return protos.GraphDef.FromString(bytes(self.data))
+
+    def find(self, name: str) -> int | None:
+        return self.graph.find(node_name(name))
+
+    def has(self, name: str) -> bool:
+        return self.find(name) is not None
+
+    def op(self, name: str) -> str | None:
+        return None if (node := self.find(name)) is None else self.graph.op(node)
+
+    @property
+    def init_ops(self) -> list[str]:
+        """What a loader runs once the variables are restored."""
+        if signatures.INIT_KEY in self.shell.signature_def:
+            names = list(signatures.tensors_of(self.shell.signature_def[signatures.INIT_KEY].outputs).values())
+        else:
+            names = next(filter(None, (collections.node_list(self.shell, key) for key in collections.INIT_KEYS)), [])
+        return [*names, *self.extra_init_ops]
+
+    @property
+    def restore_ops(self) -> list[str]:
+        saver = self.shell.saver_def
+        return [saver.restore_op_name] if self.checkpoint is not None and self.has(saver.restore_op_name) else []
+
+    @cached_property
+    def asset_paths(self) -> dict[str, str]:
+        """By the tensor that a loader feeds each."""
+        if self.folder is None:
+            return {}
+        return {
+            tensor_name(asset.tensor_info.name): str(self.folder / "assets" / asset.filename)
+            for asset in asset_files(self.shell)
+            if self.has(asset.tensor_info.name)
+        }
+
+    def needed(self, outputs: Iterable[str], fed: Container[str] = ()) -> list[str]:
+        """The nodes that run for these outputs. `fed` are tensors, with their ports."""
+        graph = self.graph
+        queue = list(dict.fromkeys(node for name in outputs if (node := self.find(name)) is not None))
+        seen = set(queue)
+        for node in queue:
+            unfed = (producer for producer, port in graph.inputs(node) if f"{graph.name(producer)}:{port}" not in fed)
+            for producer in (*unfed, *graph.controls(node)):
+                if producer not in seen:
+                    seen.add(producer)
+                    queue.append(producer)
+        return [graph.name(node) for node in sorted(queue)]
+
+    def bodies(self, needed: Iterable[str]) -> Iterator[dict[str, Message]]:
+        """NodeDefs by name: these of the top graph, then those of each function that they may run."""
+        library, names = self.module.library, set(needed)
+        yield {node.name: node for node in self.graph_def.node if node.name in names}
+        kinds = (self.graph.kind(node) for node in range(self.graph.n_nodes) if self.graph.name(node) in names)
+        named = [function for kind in kinds for function in library.named_by_kind(kind)]
+        for function in library.reachable(named):
+            yield {node.name: node for node in function.definition().node_def}
+
+    def nodes(self, needed: Iterable[str]) -> list[Message]:
+        return [node for body in self.bodies(needed) for node in body.values()]
+
+    def has_value(self, name: str) -> bool:
+        """Whether the name means a tensor, and not just a node to run."""
+        node = self.find(name)
+        return node is not None and split_name(name)[1] < len(self.graph.kind(node).output_types)
+
+    def can_make_up(self, name: str) -> bool:
+        """Whether this input is sure to be fed, so that what computes it does not run."""
+        if (node := self.find(name)) is None or self.graph.op(node) == "PlaceholderWithDefault":
+            return False
+        return dtypes.to_numpy(self.graph.kind(node).output_type(split_name(name)[1])) is not None
