@@ -3,9 +3,10 @@
 scale * (conv(x, filter) + bias) + shift => BiasAdd(conv(x, scale * filter), scale * bias + shift)
 """
 
+from collections.abc import Hashable
+
 import numpy as np
 
-from grappler.graph.edit import Tensor
 from grappler.passes.base.context import Context
 from grappler.passes.base.rules import RuleEdit
 from grappler.passes.fold_batch_norms.chains import ADDITIONS, STEP_OPS, Chain, follow_chain
@@ -25,75 +26,94 @@ def run(graph: Graph, context: Context) -> Graph:
     if not candidates or not graph.matching(_AFTER_LAYER):
         return graph
     edit = RuleEdit(graph, context)
+    # Layers that scale one filter alike go on sharing it, as do the two signatures of a Keras 3 export.
+    groups: dict[Hashable, list[Chain]] = {}
     for node in candidates:
-        if (layer := find_layer(edit, node)) is not None:
-            _rewrite(edit, layer, follow_chain(edit, layer))
+        if (layer := find_layer(edit, node)) is None:
+            continue
+        chain = follow_chain(edit, layer)
+        if chain.obstacle is not None and chain.obstacle.node == context.watched(graph):
+            context.note(f"is not folded into {edit.name(node)}: {chain.obstacle.reason}")
+        if chain.has_scale:
+            key = edit.input(node, FILTER_SLOT), layer.filter_axes, chain.scale.tobytes()
+            groups.setdefault(key, []).append(chain)
+        else:
+            _make_bias_add(edit, chain)
+    for chains in groups.values():
+        _fold_group(edit, chains)
     return edit.commit()
 
 
-def _rewrite(edit: RuleEdit, layer: Layer, chain: Chain) -> None:
-    context, nodes = edit.context, [step.node for step in chain.steps]
-    watched = context.watched(edit.graph)
-    if chain.obstacle is not None and chain.obstacle.node == watched:
-        context.note(f"is not folded into {edit.name(layer.node)}: {chain.obstacle.reason}")
-    if not nodes:
+def _fold_group(edit: RuleEdit, chains: list[Chain]) -> None:
+    weights = _scaled_filter(edit, chains)
+    if isinstance(weights, str):
+        for chain in chains:
+            if edit.context.watched(edit.graph) in chain.nodes:
+                edit.context.note(f"is not folded into {edit.name(chain.layer.node)}: {weights}")
+            _make_bias_add(edit, chain)
         return
-    if chain.has_scale:
-        objection = _fold(edit, layer, chain)
-        if objection is None:
-            context.hits["fold_scale_into_filter"] += 1
-            if watched == layer.node:
-                context.note("has the scale that followed it folded into its filter")
-            elif watched in nodes:
-                heir = layer.output if edit.is_dropped(nodes[-1]) else nodes[-1]
-                context.note(f"is folded into {edit.name(layer.node)} and its bias", edit.name(heir))
-            return
-        if watched in nodes:
-            context.note(f"is not folded into {edit.name(layer.node)}: {objection}")
-    first = chain.steps[0]
-    if edit.op(first.node) in ADDITIONS and first.shift is not None and first.shift.shape == (layer.n_channels,):
-        _add_bias(edit, layer, [first.node], first.shift.astype(layer.filter.dtype))
-        edit.sweep()
-        context.hits["make_bias_add"] += 1
-        if watched == first.node:
-            context.note("becomes a BiasAdd")
+    old_filter, _ = edit.input(chains[0].layer.node, FILTER_SLOT)
+    new_filter = edit.add("/scaled", edit.store.constant(weights), [], old_filter)
+    for control in edit.controls(old_filter):
+        edit.add_control(new_filter, control)
+    for chain in chains:
+        _fold(edit, chain, new_filter)
 
 
-def _fold(edit: RuleEdit, layer: Layer, chain: Chain) -> str | None:
-    """Returns why not."""
-    inputs = edit.inputs(layer.node)
-    old_filter, _ = inputs[FILTER_SLOT]
-    n_freed_bytes = edit.store.encoded_size(edit.kind(old_filter)) if edit.is_private(old_filter) else 0
+def _scaled_filter(edit: RuleEdit, chains: list[Chain]) -> Array | str:
+    """The filter for all these chains, or why they are not folded."""
+    layer = chains[0].layer
+    old_filter, _ = edit.input(layer.node, FILTER_SLOT)
+    is_freed = edit.n_consumers(old_filter) == len(chains) and not edit.is_needed_as_node(old_filter)
+    n_freed_bytes = edit.store.encoded_size(edit.kind(old_filter)) if is_freed else 0
     if layer.filter.nbytes - n_freed_bytes > MAX_GROWTH_BYTES:
         return f"a filter of its own would grow the file by more than {MAX_GROWTH_BYTES} bytes"
 
-    dtype, scale = layer.filter.dtype, layer.along_filter(chain.scale)
+    scale, shifts = layer.along_filter(chains[0].scale), np.stack([chain.shift for chain in chains])
     with np.errstate(all="ignore"):
         # Multiplies in float64 piece by piece, without a second copy of the filter.
         weights = np.multiply(layer.filter, scale, np.empty_like(layer.filter), dtype=np.float64, casting="unsafe")
-        bias = chain.shift.astype(dtype)
+        biases = shifts.astype(weights.dtype)
     # A scale of zero needs no guard: an infinite input gives NaN both before and after.
-    if not (np.isfinite(weights).all() and np.isfinite(bias).all()):
+    if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
         return "a weight or a bias would not be finite"
-    if dtype.itemsize == 2 and not edit.context.aggressive:  # the error would show in the third digit
+    if weights.itemsize == 2 and not edit.context.aggressive:  # the error would show in the third digit
         exact_weights = layer.filter.astype(np.float64) * scale
-        if (weights.astype(np.float64) != exact_weights).any() or (bias.astype(np.float64) != chain.shift).any():
+        if (weights.astype(np.float64) != exact_weights).any() or (biases.astype(np.float64) != shifts).any():
             return "rounding to 16 bits again needs --aggressive"
+    return weights
 
-    inputs[FILTER_SLOT] = edit.add_constant("/filter", weights, layer.node)
-    edit.replace(layer.node, edit.kind(layer.node), inputs)
-    nodes = [step.node for step in chain.steps]
+
+def _fold(edit: RuleEdit, chain: Chain, new_filter: int) -> None:
+    context, layer, (*bypassed, last) = edit.context, chain.layer, chain.nodes
+    edit.set_input(layer.node, FILTER_SLOT, (new_filter, 0))
     if any(step.shift is not None for step in chain.steps):
-        _add_bias(edit, layer, nodes, bias)
+        _add_bias(edit, layer, chain.nodes, chain.shift)
     else:
-        edit.forward(nodes[-1], (layer.output, 0), nodes[:-1])
+        edit.forward(last, (layer.output, 0), bypassed)
     edit.sweep()
-    return None
+    context.hits["fold_scale_into_filter"] += 1
+    if (watched := context.watched(edit.graph)) == layer.node:
+        context.note("has the scale that followed it folded into its filter")
+    elif watched in chain.nodes:
+        heir = layer.output if edit.is_dropped(last) else last
+        context.note(f"is folded into {edit.name(layer.node)} and its bias", edit.name(heir))
+
+
+def _make_bias_add(edit: RuleEdit, chain: Chain) -> None:
+    """Add(layer, bias) => BiasAdd(layer, bias), which is exact. Later additions are not regrouped with it."""
+    if not chain.steps or edit.op((first := chain.steps[0]).node) not in ADDITIONS:
+        return
+    if first.shift is not None and first.shift.shape == (chain.layer.n_channels,):
+        _add_bias(edit, chain.layer, [first.node], first.shift)
+        edit.context.hits["make_bias_add"] += 1
+        if edit.context.watched(edit.graph) == first.node:
+            edit.context.note("becomes a BiasAdd")
 
 
 def _add_bias(edit: RuleEdit, layer: Layer, nodes: list[int], bias: Array) -> None:
     """The last of the nodes becomes a BiasAdd that stands for them all."""
     data_format = {} if layer.channel_axis == layer.rank - 1 else {"data_format": b"NCHW"}
     kind = edit.store.kind("BiasAdd", T=edit.attrs(layer.node)["T"], **data_format)
-    inputs: list[Tensor] = [(layer.output, 0), edit.add_constant("/bias", bias, layer.node)]
-    edit.replace(nodes[-1], kind, inputs, nodes[:-1])
+    constant = edit.add_constant("/bias", bias.astype(layer.filter.dtype), layer.node)
+    edit.replace(nodes[-1], kind, [(layer.output, 0), constant], nodes[:-1])

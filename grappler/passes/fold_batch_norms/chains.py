@@ -40,10 +40,15 @@ class Obstacle(NamedTuple):
 class Chain:
     """The steps together give x * scale + shift. Only the last one's value is read by other nodes."""
 
+    layer: Layer
     scale: Array
     shift: Array
     steps: list[Step] = field(default_factory=list)
     obstacle: Obstacle | None = None  # what would have been the next step
+
+    @property
+    def nodes(self) -> list[int]:
+        return [step.node for step in self.steps]
 
     @property
     def has_scale(self) -> bool:
@@ -57,7 +62,7 @@ class Chain:
 
 
 def follow_chain(edit: RuleEdit, layer: Layer) -> Chain:
-    chain, last = Chain(np.ones(layer.n_channels), np.zeros(layer.n_channels)), layer.output
+    chain, last = Chain(layer, np.ones(layer.n_channels), np.zeros(layer.n_channels)), layer.output
     watched = edit.context.watched(edit.graph)
     with np.errstate(all="ignore"):  # what is not finite is refused later
         while edit.is_private(last):
@@ -66,7 +71,7 @@ def follow_chain(edit: RuleEdit, layer: Layer) -> Chain:
                 return chain
             step = _read_step(edit, layer, node, slot)
             if isinstance(step, Step):
-                step = _objection(edit, layer, chain, step) or step
+                step = _objection(edit, chain, step) or step
             if isinstance(step, str):
                 chain.obstacle = Obstacle(node, step)
                 return chain
@@ -77,7 +82,8 @@ def follow_chain(edit: RuleEdit, layer: Layer) -> Chain:
     return chain
 
 
-def _objection(edit: RuleEdit, layer: Layer, chain: Chain, step: Step) -> str | None:
+def _objection(edit: RuleEdit, chain: Chain, step: Step) -> str | None:
+    layer = chain.layer
     if step.shift is None:
         return None
     is_faint = step.shift.any() and (np.abs(step.shift) < EPSILON_RATIO * np.abs(chain.shift)).all()
