@@ -79,7 +79,8 @@ class Edit(core.Edit):
         tensor = self.input(consumer, slot)
         anchors = self._anchors
         if anchors.get(tensor, consumer) == consumer or self.is_dropped(anchors[tensor]):
-            identity = self.store.kind("Identity", T=self.kind(consumer).input_types[slot])
+            types = self.kind(consumer).input_types  # too few, if the consumer is unknown or malformed
+            identity = self.store.kind("Identity", T=types[slot] if slot < len(types) else self.dtype(tensor))
             found = self._plain_identity_of(tensor, other_than=consumer)
             anchors[tensor] = self.add("/anchor", identity, [tensor], tensor[0]) if found is None else found
         return anchors[tensor]

@@ -28,7 +28,8 @@ class ShapeAnalysis(Dataflow):
         from grappler.graph.shape_rules import RULE_ERRORS, SHAPE_RULES  # pruning alone never needs them
 
         super().__init__(UNKNOWN)
-        self._rules, self._rule_errors = SHAPE_RULES, RULE_ERRORS
+        self._rules = SHAPE_RULES
+        self._rule_errors = (*RULE_ERRORS, KeyError)  # from a dtype that the op does not take
         self._empty_shape_is_unknown = producer_version <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     def analyze(self, graph: Graph, given: Given | None = None) -> Facts:
