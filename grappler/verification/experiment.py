@@ -20,6 +20,7 @@ from grappler.verification.subject import Subject
 
 MAX_REPEATS = 12  # of an original that draws random numbers: two draws of a boolean are equal half the time
 
+_FEW_ELEMENTS = 16
 _RANDOM_OPS = re.compile(r"(?!Stateless).*(Random|Normal$|Multinomial|CandidateSampler|Shuffle|Timestamp).*")
 
 _Answer: TypeAlias = dict[str, Array | None] | RunFailure  # of one step, by label
@@ -32,6 +33,11 @@ class _Step:
     wanted: dict[str, Array | None] = field(default_factory=dict)
     got: _Answer = field(default_factory=dict)
     random: set[str] = field(default_factory=set)  # the outputs that differ between runs of the original
+
+    @property
+    def may_repeat_by_chance(self) -> bool:
+        values = (value for label, value in self.wanted.items() if value is not None and label not in self.random)
+        return any(value.dtype.kind in "biuO" and value.size < _FEW_ELEMENTS for value in values)
 
 
 class Experiment:
@@ -76,7 +82,8 @@ class Experiment:
         for _ in range(MAX_REPEATS if is_random else 1):
             self._find_random_outputs(runner)
             comparisons = [comparison for call in self.calls for comparison in self._judge(call)]
-            if all(comparison.status is not Status.DIFFERS for comparison in comparisons):
+            differ = any(comparison.status is Status.DIFFERS for comparison in comparisons)
+            if not differ and not any(step.may_repeat_by_chance for step in self._steps):
                 break
         if runner.seeded:
             self.notes.append(f"{len(runner.seeded):,} variables are in no checkpoint, so they got seeded values")

@@ -105,12 +105,13 @@ def find_feeds(call: Call, given: Given, runner: Runner, session: Session) -> li
     }
     subject = runner.subject
     needed = subject.needed(call.outputs.values(), {*fixed, *specs})
-    if any(node.op.startswith("QueueDequeue") for node in subject.nodes(needed)) and subject.shell.collection_def.get(
-        "queue_runners"
-    ):
-        raise RunFailure("it waits for a queue that nothing fills; name the tensor that comes out of it with --feed")
-    makers = string_makers(subject.bodies([*needed, *subject.needed(subject.init_ops)]))
-    feeds, failures = [], []
+    bodies = list(subject.bodies([*needed, *subject.needed(subject.init_ops)]))
+    op_stems = {node.op[: len("QueueDequeue")] for body in bodies for node in body.values()}
+    if "QueueDequeue" in op_stems and "QueueEnqueue" not in op_stems and not call.signature:
+        raise RunFailure("it waits for a queue that nothing fills")
+    makers = string_makers(bodies)
+    feeds: list[Values] = []
+    failures = []
     for trial in samples.TRIALS if specs else samples.TRIALS[:1]:
         for feed in islice(samples.candidates(list(specs.values()), trial, makers), MAX_TRIES):
             try:
@@ -166,6 +167,8 @@ def _shape_taken(tensor: Any) -> list[int | None] | None:
     """For a tensor of unknown rank: what the weights that it meets say of it."""
     for consumer in tensor.consumers():
         weights = consumer.inputs[-1].shape
+        if consumer.type == "BiasAdd" and consumer.inputs[1] is tensor:
+            return [None]
         if consumer.type == "MatMul" and weights.rank == 2:
             return [None, weights[int(consumer.get_attr("transpose_b"))]]
         if consumer.type in ("Conv2D", "DepthwiseConv2dNative") and weights.rank == 4:

@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def sparse_part(label: str, labels: Iterable[str]) -> str:
 def candidates(inputs: Sequence[Input], trial: Trial, string_makers: list[StringMaker]) -> Iterator[dict[str, Array]]:
     """Feeds, by tensor, each unlike those before it. Those that depart least from the first guess come first."""
     types = {spec.dtype for spec in inputs}
-    choices = (
+    choices: tuple[Sequence[Any], ...] = (
         trial.sizes,
         _RANKS,
         (3, 1),
@@ -102,6 +102,7 @@ def _sample(spec: Input, shape: tuple[int, ...], recipe: _Recipe, trial: Trial) 
     rng = np.random.default_rng([trial.seed, zlib.crc32(spec.tensor.encode())])
     if spec.dtype == dtypes.STRING:
         return np.array([recipe.make_string(rng) for _ in range(math.prod(shape))], object).reshape(shape)
+    values: Any
     if spec.dtype == dtypes.BOOL:
         values = rng.random(shape) < 0.5 if shape or recipe.boolean is None else recipe.boolean
     elif spec.dtype in dtypes.INTEGERS:
