@@ -1,6 +1,19 @@
-"""Algebraic identities, one rule each. Those that may change a float result need --aggressive."""
+"""Algebraic identities, one rule each. Those that may change a float result need --aggressive.
 
-from grappler.passes.arithmetic import unary  # noqa: F401  (importing a family registers its rules)
+No rule adds to the number of nodes, and none undoes another.
+"""
+
+from grappler.passes.arithmetic import (  # noqa: F401  (importing a family registers its rules)
+    casts,
+    constants,
+    joining,
+    logic,
+    powers,
+    regrouping,
+    reshaping,
+    transposes,
+    unary,
+)
 from grappler.passes.arithmetic.table import RULES
 
 run = RULES.run

@@ -1,15 +1,17 @@
 """Removes control flow whose course is known, and the parts of loops that nothing reads."""
 
 from grappler.passes.base.context import Context
-from grappler.passes.base.rules import RuleEdit
-from grappler.passes.loop.stacks import STACKS, drop_unread_pushes
+from grappler.passes.loop import functional, stacks
+from grappler.passes.loop.frames import skip_idle_loops
+from grappler.passes.loop.switches import remove_dead_branches
+from grappler.passes.loop.variables import drop_unread_variables
+from grappler_core.flags import NAMES_FUNCTION, SWITCH
 from grappler_core.graph import Graph
 
 
 def run(graph: Graph, context: Context) -> Graph:
-    if not (stacks := graph.with_ops(STACKS)):
-        return graph
-    edit = RuleEdit(graph, context)
-    for stack in stacks:
-        drop_unread_pushes(edit, stack)
-    return edit.commit()
+    if graph.any_flags & SWITCH:
+        graph = skip_idle_loops(remove_dead_branches(graph, context), context)
+    if graph.any_flags & NAMES_FUNCTION:
+        graph = drop_unread_variables(functional.RULES.run(graph, context), context)
+    return stacks.RULES.run(graph, context)

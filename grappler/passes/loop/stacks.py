@@ -1,33 +1,33 @@
 """The stacks that v1 loops fill for their gradients, once no gradient is left to empty them."""
 
-from grappler.graph.edit import Edit
 from grappler.graph.traits import ENTERS, op_set
-from grappler.passes.base.rules import RuleEdit
-from grappler_core.flags import IDENTITY, ROLES
+from grappler.passes.base.rules import Decline, Forward, Outcome, RuleEdit, RuleTable
+from grappler_core.flags import FED, KEPT, PRESERVED
 
-STACKS = op_set("Stack StackV2")
+RULES = RuleTable()
+
+_STACKS = op_set("Stack StackV2")
 _PUSHES = op_set("StackPush StackPushV2")
+_CARRIERS = ENTERS | op_set("Identity RefIdentity Switch RefSwitch")  # hand on their first input
 
 
-def drop_unread_pushes(edit: RuleEdit, stack: int) -> None:
+@RULES.rule(*_PUSHES)
+def drop_unread_push(edit: RuleEdit, node: int) -> Outcome:
     """StackPush(stack, x) => x, if nothing but pushes gets hold of the stack."""
-    # Another Stack node of the same name would be the same stack.
-    if edit.is_rewritable(stack) and not edit.attrs(stack)["stack_name"]:
-        for push in _only_pushes(edit, stack):
-            edit.forward(push, edit.input(push, 1))
-            edit.context.hits["drop_unread_push"] += 1
+    (stack, _), value = edit.inputs(node)
+    while edit.op(stack) in _CARRIERS and edit.is_rewritable(stack):
+        stack, _ = edit.input(stack, 0)
+    return Forward(value) if edit.op(stack) in _STACKS and _is_only_pushed(edit, stack) else Decline("it may be popped")
 
 
-def _only_pushes(edit: Edit, stack: int) -> list[int]:
-    handles, pushes = [stack], []
-    for handle in handles:
-        if edit.flags(handle) & ROLES:
-            return []
-        for consumer, slot, _ in edit.consumers(handle):
-            if edit.op(consumer) in _PUSHES and slot == 0 and edit.is_rewritable(consumer):
-                pushes.append(consumer)
-            elif edit.op(consumer) in ENTERS or edit.flags(consumer) & IDENTITY:
-                handles.append(consumer)
-            else:
-                return []
-    return pushes
+def _is_only_pushed(edit: RuleEdit, stack: int) -> bool:
+    holders = [stack]
+    for holder in holders:
+        if edit.flags(holder) & (KEPT | PRESERVED | FED):
+            return False
+        for consumer, slot, _ in edit.consumers(holder):
+            if slot == 0 and edit.op(consumer) in _CARRIERS:
+                holders.append(consumer)
+            elif slot != 0 or edit.op(consumer) not in _PUSHES:
+                return False
+    return True

@@ -1,0 +1,69 @@
+"""If, Case and While nodes whose course is known."""
+
+from grappler.functions.calls import functions_run
+from grappler.functions.function import Function
+from grappler.graph.traits import CASES, IFS, WHILES
+from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
+from grappler.passes.loop.first_test import fails_at_once
+from grappler.schema import dtypes
+from grappler_core.flags import EFFECT
+from grappler_core.prune import close_fanin
+
+RULES = RuleTable()
+
+_WITHOUT_GRADIENT = dtypes.INTEGERS | {dtypes.BOOL, dtypes.STRING}
+_LOSES_GRADIENT = Decline("an input would have no gradient, instead of one of zero")
+
+
+@RULES.rule(*IFS, *CASES)
+def call_taken_branch(edit: RuleEdit, node: int) -> Outcome:
+    """If(true, x) => then_branch(x). The function pass inlines the call."""
+    library, kind = edit.context.module.library, edit.kind(node)
+    selector, *arguments = edit.inputs(node)
+    fact = edit.fact(selector)
+    if fact.shape != () or fact.elements is None or not isinstance(choice := fact.elements[0], int):
+        return Decline("its branch is chosen at run time")
+    if not (branches := library.instances(kind)):
+        return Decline("a branch is missing, has unknown ops, or does not fit")
+    if kind.op in IFS:
+        choice = 0 if choice else 1
+    elif not 0 <= choice < len(branches):
+        choice = -1
+    if library.differentiable and _ignores_a_differentiable_input(branches[choice]):
+        return _LOSES_GRADIENT
+    call = edit.store.kind(
+        "StatefulPartitionedCall" if branches[choice].state or kind.op in ("If", "Case") else "PartitionedCall",
+        Tin=kind.input_types[1:],
+        Tout=kind.output_types,
+        f=functions_run(kind, edit.store)[choice],
+    )
+    return Replace(library.settle(call), arguments)
+
+
+def _ignores_a_differentiable_input(branch: Function) -> bool:
+    body, (argument_types, result_types) = branch.body, branch.types
+    assert body is not None
+    if _WITHOUT_GRADIENT.issuperset(result_types):
+        return False
+    is_needed = close_fanin(body.graph, roots=body.results)
+    pairs = zip(body.arguments, argument_types, strict=True)
+    return not all(is_needed[argument] or dtype in _WITHOUT_GRADIENT for argument, dtype in pairs)
+
+
+@RULES.rule(*WHILES, after=["Const"])
+def skip_idle_while(edit: RuleEdit, node: int) -> Outcome:
+    """While(x) => x, if the condition fails at once."""
+    library, kind, inputs = edit.context.module.library, edit.kind(node), edit.inputs(node)
+    if not (functions := library.instances(kind)):
+        return None
+    cond = functions[0].body
+    assert cond is not None
+    starts = dict(zip(cond.arguments, inputs, strict=True))
+    (test,) = cond.graph.inputs(cond.results[0])
+    if not fails_at_once(cond.graph, test, lambda source: edit.constant(starts[source]) if source in starts else None):
+        return None
+    if functions[0].state & EFFECT:
+        return Decline("its condition has a side effect")
+    if library.differentiable and not _WITHOUT_GRADIENT.issuperset(kind.input_types):
+        return _LOSES_GRADIENT
+    return Replace(edit.store.kind("IdentityN", T=kind.input_types), inputs)
