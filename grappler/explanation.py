@@ -1,0 +1,124 @@
+"""Why a node is still in the optimized graph, or where it went."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from grappler.api import load_jobs
+from grappler.errors import InputError
+from grappler.functions.body import Scope
+from grappler.graph.edit import Edit
+from grappler.graph.names import node_name, suggest
+from grappler.job import Job
+from grappler.options import Options
+from grappler.packaging import sole_job
+from grappler.passes.base.context import Journal, Note
+from grappler_core.flags import EFFECT, FED, KEPT, PRESERVED, RESULT
+from grappler_core.graph import Graph
+
+MAX_STAND_INS_FOLLOWED = 8  # each takes a run of its own
+
+
+@dataclass
+class Step:
+    name: str
+    op: str
+    by_control: bool  # it waits for the node before it, and does not read it
+
+
+@dataclass
+class Explanation:
+    name: str
+    function: str  # empty in the top graph
+    op_before: str | None  # None if a pass made it
+    op_after: str | None  # None if it is gone
+    notes: list[Note]
+    path: list[Step] = field(default_factory=list)  # to the root that needs it
+    root_role: str = ""
+    stand_in: str | None = None  # in the optimized graph
+
+
+def explain(model: Any, name: str, options: Options) -> Explanation:
+    """`name` is that of a node, or `node@function` for one in a function's body."""
+    node, _, function = name.partition("@")
+    explanation = _follow(model, node_name(node), function, options)
+    latest = explanation
+    for _ in range(MAX_STAND_INS_FOLLOWED):
+        stand_in = next((note.stand_in for note in reversed(latest.notes) if note.stand_in), None)
+        if latest.op_after is not None or stand_in is None:
+            break
+        latest = _follow(model, stand_in, latest.function, options)
+        if latest.op_after is not None:
+            explanation.stand_in = stand_in
+    return explanation
+
+
+def _follow(model: Any, name: str, function: str, options: Options) -> Explanation:
+    journal = Journal(function, name)
+    job = sole_job(load_jobs(model, options, journal))
+    module = job.module
+    module.library.load(module.functions_read)
+    before = {"": module.top.graph} | {f.name: f.body.graph for f in module.functions_read if f.body}
+    holders = [scope for scope, graph in before.items() if graph.find(name) is not None]
+    if not function and len(holders) == 1:
+        journal.scope_name = holders[0]
+    job.run()
+
+    after = next((scope for scope in module.scopes() if scope.name == journal.scope_name), None)
+    ops = [_op_of(graph, name) for graph in (before.get(journal.scope_name), after.graph if after else None)]
+    if ops == [None, None] and not journal.notes:
+        raise InputError(_unknown(name, holders, before))
+    explanation = Explanation(name, journal.scope_name, ops[0], ops[1], journal.notes)
+    if after is None:
+        journal.notes.append(Note("function", "goes with its function, which nothing calls any more", None))
+    elif (node := after.graph.find(name)) is not None:
+        explanation.path, root = _path_to_root(after.graph, node)
+        explanation.root_role = "" if root is None else _role(job, after, root)
+    elif not journal.notes:
+        journal.notes.append(Note("options", "is replaced or renamed by --freeze, --cut-at or --bind", None))
+    return explanation
+
+
+def _op_of(graph: Graph | None, name: str) -> str | None:
+    return None if graph is None or (node := graph.find(name)) is None else graph.op(node)
+
+
+def _unknown(name: str, holders: list[str], graphs: dict[str, Graph]) -> str:
+    if holders:
+        return f"{len(holders)} functions have a node {name!r}; name one, as in {name}@{holders[-1]}"
+    names = (graph.name(node) for graph in graphs.values() for node in range(graph.n_nodes))
+    return f"unknown node {name!r}{suggest(name, names)}"
+
+
+def _path_to_root(graph: Graph, start: int) -> tuple[list[Step], int | None]:
+    """The shortest one. Where every node is kept, it leads to one that nothing reads."""
+    edit = Edit(graph)
+    came_from: dict[int, tuple[int, bool]] = {start: (start, False)}
+    queue = deque([start])
+    while queue:
+        node = queue.popleft()
+        consumers = [(consumer, False) for consumer, _, _ in edit.consumers(node)]
+        consumers += [(consumer, True) for consumer in edit.control_consumers(node)]
+        is_input = graph.flags(node) & FED and consumers
+        if graph.flags(node) & graph.root_mask and not is_input and not (graph.flags(node) & KEPT and consumers):
+            path = [node]
+            while path[-1] != start:
+                path.append(came_from[path[-1]][0])
+            return [Step(graph.name(step), graph.op(step), came_from[step][1]) for step in reversed(path)], node
+        for consumer, by_control in consumers:
+            if consumer not in came_from:
+                came_from[consumer] = node, by_control
+                queue.append(consumer)
+    return [], None
+
+
+def _role(job: Job, scope: Scope, node: int) -> str:
+    graph = scope.graph
+    flags, name = graph.flags(node), graph.name(node)
+    if flags & RESULT:
+        return "a result of the function"
+    if not flags & PRESERVED:
+        return "a side effect of the function" if flags & EFFECT and scope.name else "kept, since no fetch is known"
+    if name in map(node_name, job.outputs.values()):
+        return "fetched"
+    return "fed" if flags & FED else "kept by --keep, a collection, the saver or the object graph"
