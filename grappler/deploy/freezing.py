@@ -62,6 +62,7 @@ def _keep_what_serves(job: Job) -> bool:
             f"--freeze needs --fetch, since the model has no signature{f'; likely outputs: {likely}' * bool(likely)}"
         )
     signatures.keep_signatures(shell, outputs)
+    initializers.move_init_op_to_collection(shell)
     for field in ("saver_def", "object_graph_def"):
         shell.ClearField(field)
     for key in shell.collection_def.keys() - {*collections.INIT_KEYS, *collections.ASSET_KEYS}:

@@ -19,10 +19,15 @@ from grappler_core.prune import close_fanin
 
 
 def init_op_names(meta_graph: Message) -> list[str]:
-    names = [name for key in collections.INIT_KEYS for name in collections.node_list(meta_graph, key)]
+    return [name for key in collections.INIT_KEYS for name in collections.node_list(meta_graph, key)]
+
+
+def move_init_op_to_collection(meta_graph: Message) -> None:
+    """Without an object graph, tf.saved_model.load takes the init op's signature for one to call, and fails."""
     if signatures.INIT_KEY in meta_graph.signature_def:
-        names += signatures.tensors_of(meta_graph.signature_def[signatures.INIT_KEY].outputs).values()
-    return names
+        names = signatures.tensors_of(meta_graph.signature_def[signatures.INIT_KEY].outputs).values()
+        meta_graph.collection_def[collections.MAIN_OP_KEY].node_list.value[:] = names
+        del meta_graph.signature_def[signatures.INIT_KEY]
 
 
 def find_nodes(graph: Graph, names: list[str]) -> list[int]:
@@ -77,8 +82,6 @@ def trim_init_ops(meta_graph: Message, module: Module, outputs: list[int]) -> bo
         meta_graph.collection_def[key].node_list.value[:] = names
         if not (kept and names):
             del meta_graph.collection_def[key]
-    if not kept:
-        meta_graph.signature_def.pop(signatures.INIT_KEY, None)
     return bool(kept)
 
 

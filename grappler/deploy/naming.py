@@ -1,11 +1,12 @@
-"""Names a frozen model's inputs and outputs after its signature's keys, since one file has no signature."""
+"""Names a frozen model's inputs and outputs after its signatures' keys, since one file has no signature."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from grappler.graph.edit import Edit
 from grappler.graph.names import node_name, split_name
-from grappler.graph.traits import INPUTS
+from grappler.graph.traits import INPUTS, PLACEHOLDERS
 from grappler.metagraph import signatures
 from grappler.schema.messages import Message
 from grappler_core.flags import PRESERVED, PURE
@@ -13,57 +14,91 @@ from grappler_core.graph import Graph
 
 
 def name_after_keys(meta_graph: Message, graph: Graph, fixed_names: Iterable[str]) -> Graph:
-    """By the first signature. A node whose name is wanted makes way, unless it holds state or is named elsewhere."""
-    keys = signatures.serving_keys(meta_graph)
-    if not keys:
-        return graph
-    edit, signature, fixed = Edit(graph), meta_graph.signature_def[keys[0]], set(map(node_name, fixed_names))
-    claimed: set[str] = set()
+    """The first signature's keys become names; those of another start with that signature's own."""
+    namer = _Namer(graph, set(map(node_name, fixed_names)))
+    by_key = {key: meta_graph.signature_def[key] for key in signatures.serving_keys(meta_graph)}
+    namer.share_inputs(list(by_key.values()))
+    prefixes = {key: f"{key}/" if position else "" for position, key in enumerate(by_key)}
+    for key, signature in by_key.items():
+        namer.name_inputs(signature, prefixes[key])
+    outputs = {key: namer.name_outputs(signature, prefixes[key]) for key, signature in by_key.items()}
+    for key, signature in by_key.items():
+        for infos, new in ((signature.inputs, {}), (signature.outputs, outputs[key])):
+            current = {label: namer.current_name(name) for label, name in signatures.tensors_of(infos).items()}
+            signatures.set_tensors(infos, current | new)
+    return namer.edit.commit()
 
-    def claim(key: str, node: int) -> None:
-        name = stem = re.sub(r"^[^A-Za-z0-9.]+|[^A-Za-z0-9_./-]", "_", key).lstrip("_") or "tensor"
-        while name in claimed or not can_take(name, node):
-            name = f"{stem}_{len(claimed)}" if name == stem else f"{name}_"
-        if (holder := graph.find(name)) is not None and holder != node and edit.name(holder) == name:
-            edit.rename(holder, edit.name(edit.create(f"{name}_node", edit.store.kind("NoOp"), [])))
+
+class _Namer:
+    def __init__(self, graph: Graph, fixed: set[str]) -> None:
+        self.edit, self._graph = Edit(graph), graph
+        self._fixed = fixed  # named by an option, an init op or an asset
+        self._claimed: set[str] = set()
+        self._shared: dict[int, int] = {}
+
+    def _inputs(self, signature: Message) -> dict[str, int]:
+        found = {
+            key: self._graph.find(node_name(name)) for key, name in signatures.tensors_of(signature.inputs).items()
+        }
+        nodes = {key: self._shared.get(node, node) for key, node in found.items() if node is not None}
+        return {
+            key: node
+            for key, node in nodes.items()
+            if self._graph.op(node) in INPUTS and self._graph.name(node) not in self._fixed
+        }
+
+    def share_inputs(self, all_signatures: list[Message]) -> None:
+        """Equal inputs of different signatures become one, so that what follows merges.
+
+        Keras 3 exports each model twice, under two keys.
+        """
+        graph, inputs = self._graph, list(map(self._inputs, all_signatures))
+        n_uses = Counter(node for nodes in inputs for node in nodes.values())
+        first: dict[tuple[object, ...], int] = {}
+        for nodes in inputs:
+            for key, node in nodes.items():
+                if graph.op(node) not in PLACEHOLDERS or n_uses[node] > 1:
+                    continue
+                if (other := first.setdefault((key, graph.kind(node), graph.device(node)), node)) != node:
+                    self._shared[node] = other
+                    self.edit.redirect(node, {0: (other, 0)})
+
+    def name_inputs(self, signature: Message, prefix: str) -> None:
+        for key, node in self._inputs(signature).items():
+            if self.edit.name(node) not in self._claimed:
+                self._claim(prefix + key, node)
+
+    def name_outputs(self, signature: Message, prefix: str) -> dict[str, str]:
+        """Each gets an Identity of that name. Returns those tensors, by key."""
+        edit, tensors = self.edit, {}
+        for key, name in signatures.tensors_of(signature.outputs).items():
+            node, port = self._graph.find(node_name(name)), split_name(name)[1]
+            if node is not None and (dtype := edit.dtype((node, port))):
+                output, _ = edit.add_op("/output", "Identity", [(self._shared.get(node, node), port)], node, T=dtype)
+                edit.set_roles(output, PRESERVED)
+                self._claim(prefix + key, output)
+                tensors[key] = f"{edit.name(output)}:0"
+        return tensors
+
+    def current_name(self, tensor: str) -> str:
+        node = self._graph.find(node_name(tensor))
+        return tensor if node is None else f"{self.edit.name(self._shared.get(node, node))}:{split_name(tensor)[1]}"
+
+    def _claim(self, key: str, node: int) -> None:
+        edit = self.edit
+        name = stem = re.sub(r"[^A-Za-z0-9_./-]", "_", key).lstrip("_/-") or "tensor"
+        while not self._is_available(name, node):
+            name = f"{stem}_{len(self._claimed)}" if name == stem else f"{name}_"
+        if (holder := self._graph.find(name)) is not None and holder != node and edit.name(holder) == name:
+            spare = edit.create(f"{name}_node", edit.store.kind("NoOp"), [])  # unread, so it only lends its name
+            edit.rename(holder, edit.name(spare))
         edit.rename(node, name)
-        claimed.add(name)
+        self._claimed.add(name)
 
-    def can_take(name: str, node: int) -> bool:
-        holder = graph.find(name)
-        return holder in (None, node) or (
-            name not in fixed and bool(graph.flags(holder) & PURE or graph.op(holder) in INPUTS)
-        )
-
-    for key, tensor in signatures.tensors_of(signature.inputs).items():
-        node = graph.find(node_name(tensor))
-        if (
-            node is not None
-            and graph.op(node) in INPUTS
-            and edit.name(node) not in claimed
-            and graph.name(node) not in fixed
-        ):
-            claim(key, node)
-    outputs = {}
-    for key, tensor in signatures.tensors_of(signature.outputs).items():
-        node, port = graph.find(node_name(tensor)), split_name(tensor)[1]
-        if node is not None and (dtype := edit.dtype((node, port))):
-            outputs[key] = edit.add("/output", edit.store.kind("Identity", T=dtype), [(node, port)], node)
-            edit.set_roles(outputs[key], PRESERVED)
-            claim(key, outputs[key])
-
-    def current(_key: str, tensor: str) -> str:
-        node = graph.find(node_name(tensor))
-        return (
-            tensor
-            if node is None or edit.name(node) == graph.name(node)
-            else f"{edit.name(node)}:{split_name(tensor)[1]}"
-        )
-
-    for key in keys:
-        signatures.rename_tensors(meta_graph.signature_def[key].inputs, current)
-        signatures.rename_tensors(meta_graph.signature_def[key].outputs, current)
-    signatures.rename_tensors(
-        signature.outputs, lambda key, old: f"{edit.name(outputs[key])}:0" if key in outputs else old
-    )
-    return edit.commit()
+    def _is_available(self, name: str, node: int) -> bool:
+        """A node that has the name makes way, unless it holds state under it or is known by it."""
+        if name in self._claimed:
+            return False
+        if (holder := self._graph.find(name)) is None or holder == node:
+            return True
+        return name not in self._fixed and bool(self._graph.flags(holder) & PURE or self._graph.op(holder) in INPUTS)

@@ -15,7 +15,8 @@ from grappler_core.wire import peek
 
 VARIABLE_KEYS = ("variables", "local_variables", "model_variables", "trainable_variables")
 TRAIN_KEYS = ("train_op", "saved_model_train_op")
-INIT_KEYS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+MAIN_OP_KEY = "saved_model_main_op"
+INIT_KEYS = (MAIN_OP_KEY, "legacy_init_op", "table_initializer")
 ASSET_KEYS = ("saved_model_assets", "asset_filepaths")
 # These list every node of a cond or a loop, for gradients that might be added later. They keep nothing alive.
 CONTEXT_KEYS = ("cond_context", "while_context")

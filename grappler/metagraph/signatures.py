@@ -1,6 +1,6 @@
 """The tensors behind a MetaGraph's signatures."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from grappler.errors import InputError
 from grappler.graph.names import suggest
@@ -38,11 +38,11 @@ def tensors_of(infos: Message) -> dict[str, str]:
     return {label: getattr(holder, field) for key in sorted(infos) for label, holder, field in _slots(key, infos[key])}
 
 
-def rename_tensors(infos: Message, new_name: Callable[[str, str], str]) -> None:
-    """`new_name(key, tensor)` gives the tensor that stands there now."""
+def set_tensors(infos: Message, names: dict[str, str]) -> None:
+    """The reverse of `tensors_of`."""
     for key in sorted(infos):
         for label, holder, field in _slots(key, infos[key]):
-            setattr(holder, field, new_name(label, getattr(holder, field)))
+            setattr(holder, field, names[label])
 
 
 def tensors_by_key(meta_graph: Message, side: str) -> dict[str, str]:
