@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support.graphs import check, floats, new_graph, noise, ops, v1
+from support.wiring import node, optimized_wiring
+
+PASSES = ["common_subgraph_elimination"]
+X = node("x", "Placeholder")
+
+
+def merges(a, b, **options):
+    return "b" not in optimized_wiring(X, a, b, node("out", "Sub", "a", "b"), fetch="out", passes=PASSES, **options)
+
+
+def test_equal_subgraphs_merge_in_one_run():
+    with new_graph():
+        x, y = floats(), floats(name="y")
+        result = check(tf.tanh(x * y + 1.0) - tf.tanh(1.0 + y * x), {x: 2.0, y: 3.0}, passes=PASSES)
+    assert [result.ops[op] for op in ("Tanh", "Mul", "AddV2", "Const")] == [1, 1, 1, 1]
+
+
+def test_order_matters_to_subtraction_strings_and_sums_of_three():
+    with new_graph():
+        x, y, z = floats(), floats(name="y"), floats(name="z")
+        s, t = (v1.placeholder(tf.string, ()) for _ in "st")
+        outputs = [x - y, y - x, ops.Add(x=s, y=t), ops.Add(x=t, y=s), tf.add_n([x, y, z]), tf.add_n([x, z, y])]
+        result = check(outputs, {x: 1e9, y: -1e9, z: 1.0, s: "a", t: "b"}, passes=PASSES)
+    assert [result.ops[op] for op in ("Sub", "Add", "AddN")] == [2, 2, 2]
+
+
+def test_what_tells_nodes_apart():
+    a = node("a", "Neg", "x")
+    assert merges(a, node("b", "Neg", "x", _output_shapes={"list": {"shape": [{}]}}))
+    assert not merges(a, node("b", "Neg", "x", device="/cpu:0"))
+    assert not merges(a, node("b", "Neg", "x", "^a"))
+    assert not merges(a, node("b", "Neg", "x"), feed="a")
+    assert not merges(a, node("b", "Neg", "x"), keep="b")
+    assert not merges(node("a", "DeepCopy", "x"), node("b", "DeepCopy", "x"))
+    assert not merges(node("a", "Unknown", "x"), node("b", "Unknown", "x"))
+
+
+def test_one_value_in_two_encodings_merges():
+    dense = {"tensor": {"dtype": 1, "tensor_content": np.float32(1).tobytes()}}
+    assert merges(node("a", "Const"), node("b", "Const", value=dense))
+
+
+@pytest.mark.parametrize(("last", "n_constants"), [(0.0, 1), (-0.0, 2), (1.0, 2)])
+def test_large_constants_merge_only_if_every_bit_is_equal(last, n_constants):
+    first, second = noise(64, 64), noise(64, 64)
+    first[-1, -1], second[-1, -1] = 0.0, last
+    with new_graph():
+        x = floats()
+        assert check([x * first, x * second], {x: 1.0}, passes=PASSES).ops["Const"] == n_constants
+
+
+def test_buffer_of_an_in_place_op_is_not_shared():
+    with new_graph():
+        x = floats([2, 1])
+        updated = ops.InplaceUpdate(x=tf.identity(tf.tanh(x)), i=[0], v=[[5.0]])
+        assert check([updated, tf.tanh(x)], {x: noise(2, 1)}).ops["Tanh"] == 2
