@@ -1,6 +1,7 @@
 """Running tasks on a Dask cluster that shares our file system."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from grappler.batch.limits import Limits
@@ -32,7 +33,13 @@ def dask_cluster(address: str, limits: Limits) -> Iterator[Submit]:
         except TimeoutError:
             raise InputError(f"the Dask scheduler at {address} has no workers; start one with `dask worker`") from None
         executor = client.get_executor(pure=False)
-        yield lambda task: executor.submit(_optimize, task, limits.timeout)
+
+        def submit(task: Task) -> Future[Record]:
+            if client.status != "running":
+                raise InputError(f"lost the Dask scheduler at {address}; a rerun skips what is done")
+            return executor.submit(_optimize, task, limits.timeout)
+
+        yield submit
         with suppress(Exception):  # the results are in, whatever has become of the cluster
             client.run(_dismiss_crew)
     finally:

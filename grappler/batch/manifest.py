@@ -11,7 +11,7 @@ from grappler.errors import InputError
 
 MANIFEST_SUFFIXES = (".jsonl", ".ndjson")
 _MODEL_KEYS = ("input", "model", "path")
-_PATH_OPTIONS = ("config", "checkpoint")
+_PATH_OPTIONS = ("config", "checkpoint", "inputs")
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,8 @@ def parse_entry(line: bytes, folder: Path) -> Entry:
     if output and (output.is_absolute() or ".." in output.parts or not output.parts):
         raise InputError(f"the output {output} must be a relative path within the output folder")
     for key in _PATH_OPTIONS:
-        if key in options:
-            path = _pop_path(options, key)
-            options[key] = path and folder / path
+        if isinstance(options.get(key), str) and (path := _pop_path(options, key)):
+            options[key] = folder / path
     return Entry(folder / models[0], output, options)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from grappler.batch import manifest
 from grappler.batch.search import MODEL_SUFFIXES, find_models, real_path
-from grappler.batch.task import REPORTS_FOLDER, Task, portable
+from grappler.batch.task import REPORTS_FOLDER, Task, paths_in, portable
 from grappler.config import make_plan
 from grappler.errors import InputError
 from grappler.formats.model import Container, Format
@@ -45,8 +45,8 @@ class _Recipe:
 
     def tasks(self, path: Path, base: Path, output: Path | None = None) -> Iterator[Task]:
         """For the models at `path`. They go to `output`, or else to where they are from `base`."""
-        config = [self.options.config] if isinstance(self.options.config, Path) else []
-        for model in find_models(path, ignored={real_path(file) for file in (self.out_dir, *config)}):
+        ignored = {real_path(file) for file in (self.out_dir, *paths_in(self.options).values())}
+        for model in find_models(path, ignored):
             if output is None:
                 place = self._renamed(_place(model, base), model.is_dir())
             elif path in model.parents:
@@ -128,7 +128,7 @@ def _check_overlaps(batch: Batch, named_files: list[Path]) -> None:
     written = [(real_path(task.target), f"the output of {task.label}") for task in batch.tasks]
     written += [(path, f"the batch's {path.name}") for path in set(map(real_path, own))]
     read = {*named_files, *(task.source for task in batch.tasks)}
-    read |= {path for t in batch.tasks for path in (t.options.config, t.options.checkpoint) if isinstance(path, Path)}
+    read |= {path for task in batch.tasks for path in paths_in(task.options).values()}
     inputs = {real_path(path): path for path in read}
     around_inputs = {parent: path for real, path in inputs.items() for parent in real.parents}
 

@@ -26,14 +26,16 @@ class PackedMessage(NamedTuple):
     data: bytes
 
 
+def paths_in(options: Options) -> dict[str, Path]:
+    return {name: value for name, value in vars(options).items() if isinstance(value, Path)}
+
+
 def portable(options: Options) -> Options:
     """Such that another process, in another working directory, can use them."""
-    config = options.config
-    if isinstance(config, Path):
-        config = config.absolute()
-    elif config is not None:
-        config = PackedMessage(config.DESCRIPTOR.name, serialize(config))
-    return replace(options, config=config, checkpoint=options.checkpoint and options.checkpoint.absolute())
+    changes: dict[str, Any] = {name: path.absolute() for name, path in paths_in(options).items()}
+    if hasattr(config := options.config, "DESCRIPTOR"):
+        changes["config"] = PackedMessage(config.DESCRIPTOR.name, serialize(config))
+    return replace(options, **changes)
 
 
 def unpacked(options: Options) -> Options:
@@ -73,7 +75,7 @@ class Task:
     def input_files(self) -> list[Path]:
         """All on which the output may depend."""
         files = files_at(self.source) + checkpoint_files(self.options.checkpoint or self.source.with_suffix(""))
-        return [*files, self.options.config] if isinstance(self.options.config, Path) else files
+        return files + [path for path in paths_in(self.options).values() if path.is_file()]
 
     def record(self, status: str, seconds: float, **known: Any) -> Record:
         has_output = status != "failed"
