@@ -34,7 +34,7 @@ def render_index(records: list[dict[str, Any]], out_dir: PurePath) -> str:
 
 def _row(record: dict[str, Any], out_dir: PurePath) -> Sequence[Content | int]:
     return (
-        tag("a", record["input"], href=quote(bytes(out_dir / record["page"]))),
+        tag("a", record["output"], title=record["input"], href=quote(bytes(out_dir / record["page"]))),
         tag("span", record["status"], class_=record["status"]),
         record["nodes_before"],
         record["nodes_after"],

@@ -40,7 +40,7 @@ def headline(nodes: tuple[int, int], n_bytes: tuple[int, int], last: Element) ->
     return tag(
         "div",
         _comparison("Nodes", *nodes, format_count),
-        _comparison("Graph size", *n_bytes, format_bytes),
+        _comparison("Size, variables not counted", *n_bytes, format_bytes),
         last,
         class_="figures",
     )
@@ -57,7 +57,9 @@ def _comparison(label: str, before: int, after: int, format: Callable[[int], str
 def change(before: int, after: int) -> Element:
     if before == after:
         return tag("span", "same", class_="faint")
-    text = f"{after / before - 1:+.1%}" if before else "new"
+    if not before:
+        return tag("span", "new", class_="more")
+    text = f"{after / before - 1:+.1%}" if after < 2 * before else f"{after / before:,.1f}\N{MULTIPLICATION SIGN}"
     return tag("span", text, class_="fewer" if after < before else "more")
 
 

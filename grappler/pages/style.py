@@ -28,11 +28,12 @@ summary { padding-top: 8px; color: var(--kept); cursor: pointer; }
 .figure strong { display: block; font-size: 24px; letter-spacing: -0.02em; }
 table { width: 100%; border-collapse: collapse; }
 th, td { padding: 5px 0 5px 18px; text-align: left; vertical-align: top; }
-th:first-child, td:first-child { padding-left: 0; min-width: 12em; }
+th:first-child, td:first-child { padding-left: 0; }
+td:not(.number) { min-width: 16em; }
 th { color: var(--faint); font-size: 12px; font-weight: 500; }
 td { border-top: 1px solid var(--line); }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-td.number { width: 8em; }
+td.number { width: 6em; }
 code { font: 12.5px ui-monospace, monospace; }
 small { display: block; font-size: 12px; }
 small, .faint, .skipped { color: var(--faint); }
