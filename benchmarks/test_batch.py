@@ -1,0 +1,50 @@
+"""How a batch scales with jobs, and its driver's memory with models."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+import grappler
+from benchmarks.zoo import write_zoo
+
+N_MODELS, N_FEW_MODELS = 200, 20
+# Not `ru_maxrss`, which starts at the size of the process that started this one.
+DRIVER = """
+import pathlib, re, sys, grappler
+records = grappler.optimize_batch(*sys.argv[1:], jobs=2, fetch="out")
+assert all(record["status"] == "ok" for record in records)
+print(re.search(r"VmHWM:\\s*(\\d+) kB", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory):
+    return write_zoo(tmp_path_factory.mktemp("zoo"), N_MODELS)
+
+
+def test_two_jobs_against_one(benchmark, zoo, tmp_path):
+    """The aim is a speedup of 1.7, the workers' start included."""
+    optimize_batch = grappler.optimize_batch  # imported before the clock starts
+
+    def seconds_with(jobs):
+        start = time.perf_counter()
+        records = optimize_batch(zoo, tmp_path / f"jobs_{jobs}", jobs=jobs, fetch="out", force=True)
+        assert [record["status"] for record in records] == ["ok"] * N_MODELS
+        return time.perf_counter() - start
+
+    one, two = seconds_with(1), benchmark.pedantic(seconds_with, (2,))
+    benchmark.extra_info.update(one_job_seconds=one, two_jobs_seconds=two, speedup=one / two)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_of_the_driver(benchmark, zoo, tmp_path):
+    def peak_mebibytes(models):
+        command = [sys.executable, "-c", DRIVER, models, tmp_path / f"{models.name}_out"]
+        return int(subprocess.check_output(command)) / 1024
+
+    few = peak_mebibytes(write_zoo(tmp_path / "few", N_FEW_MODELS))
+    many = benchmark.pedantic(peak_mebibytes, (zoo,))
+    benchmark.extra_info.update({f"peak_mib_{N_FEW_MODELS}_models": few, f"peak_mib_{N_MODELS}_models": many})
+    assert many < 1.2 * few
