@@ -135,6 +135,7 @@ def test_says_when_a_comparison_means_little(verify):
 
     random = verify(coin, coin)
     assert (random.status, "inconclusive" in random.stdout, "agree" in random.stdout) == (0, True, False)
+    assert verify(coin, lambda: coin()[None]).status == 1
     assert "constant" in verify(lambda: rows() * 0.0, lambda: rows() * 0.0).stdout
 
 

@@ -33,6 +33,7 @@ class _Step:
     wanted: dict[str, Array | None] = field(default_factory=dict)
     got: _Answer = field(default_factory=dict)
     random: set[str] = field(default_factory=set)  # the outputs that differ between runs of the original
+    random_shapes: set[str] = field(default_factory=set)  # those among them whose shape does
 
     @property
     def may_repeat_by_chance(self) -> bool:
@@ -153,10 +154,11 @@ class Experiment:
     def _find_random_outputs(self, runner: Runner) -> None:
         for step, again in zip(self._steps, self._replay(runner)[0], strict=True):
             for label, want in step.wanted.items():
-                if isinstance(again, RunFailure) or (
-                    compare(label, [want], [again.get(label)], self.tolerance).status is Status.DIFFERS
-                ):
+                value = None if isinstance(again, RunFailure) else again.get(label)
+                if compare(label, [want], [value], self.tolerance).status is Status.DIFFERS:
                     step.random.add(label)
+                if difference_in_form(want, value):
+                    step.random_shapes.add(label)
 
     def _judge(self, call: Call) -> Iterator[Comparison]:
         steps = [step for step in self._steps if step.call is call]
@@ -174,13 +176,13 @@ class Experiment:
         for step in steps:
             if isinstance(step.got, RunFailure):
                 return Comparison(label, Status.DIFFERS, f"the optimized model fails: {step.got}")
-            if fault := difference_in_form(step.wanted[label], step.got.get(label), shapes_too=False):
+            if fault := difference_in_form(step.wanted[label], step.got.get(label), label not in step.random_shapes):
                 return Comparison(label, Status.DIFFERS, fault)
             if label not in step.random:
                 wanted.append(step.wanted[label])
                 got.append(step.got.get(label))
         if not wanted:
-            return Comparison(label, Status.RANDOM, "the original is random, so only the dtype was compared")
+            return Comparison(label, Status.RANDOM, "the original is random, so its values were not compared")
         comparison = compare(label, wanted, got, self.tolerance)
         if not comparison.detail:
             comparison.detail = _caveat([value for value in wanted if value is not None], steps)

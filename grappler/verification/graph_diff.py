@@ -1,17 +1,16 @@
 """How two GraphDefs differ, leaving aside what has no meaning: node order, control input order, encodings."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 from google.protobuf import text_format
 
 from grappler import protos
-from grappler.schema import dtypes
+from grappler.graph.tensors import to_array
 from grappler.schema.messages import Message, convert, serialize
+from grappler_core.attrs import decode_value
 
 _MAX_SHOWN_CHARACTERS = 200
 
@@ -85,20 +84,10 @@ def _canonical_bytes(attribute: Message) -> bytes:
 def _spell_out(tensor: Message) -> None:
     """Store every element. A tensor may list fewer: the last one repeats, and none at all means zeros."""
     tensor.tensor_shape.SetInParent()
-    dtype = dtypes.to_numpy(tensor.dtype)
-    n_elements = math.prod(dim.size for dim in tensor.tensor_shape.dim)
-    if dtype is None or tensor.tensor_content or n_elements < 0:
-        return
-    listed: Any = next((values for field, values in tensor.ListFields() if field.name.endswith("_val")), [])
-    if tensor.dtype == dtypes.STRING:
-        tensor.string_val.extend([listed[-1] if listed else b""] * (n_elements - len(listed)))
-        return
-    # 16-bit floats are listed as their bits, and complex numbers as pairs.
-    listed_as = np.uint16 if tensor.half_val else np.empty(0, dtype).real.dtype
-    values = np.array(listed, listed_as).view(dtype)[:n_elements]
-    values = np.pad(values, (0, n_elements - values.size), "edge" if values.size else "constant")
-    tensor.tensor_content = values.tobytes()
-    del listed[:]
+    array = to_array(decode_value(serialize(protos.AttrValue(tensor=tensor))))
+    if array is not None:
+        values = {"string_val": array.flat} if array.dtype == object else {"tensor_content": array.tobytes()}
+        tensor.CopyFrom(protos.TensorProto(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape, **values))
 
 
 def _diff_mappings(where: str, want: Mapping[Any, Any], got: Mapping[Any, Any], differ: _Differ) -> Iterator[str]:

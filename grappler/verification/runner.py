@@ -1,8 +1,6 @@
 """A model in TensorFlow, loaded as a server would load it: variables, then assets and the init op."""
 
-import math
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -10,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from grappler import protos
-from grappler.graph.attributes import shape_of_proto, shape_proto
+from grappler.graph.attributes import shape_proto
 from grappler.graph.facts import Shape
 from grappler.graph.names import node_name, split_name, tensor_name
 from grappler.graph.traits import VARIABLES
@@ -19,12 +17,12 @@ from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message
 from grappler.verification.runtime import import_tensorflow, import_unoptimized, plain_config
 from grappler.verification.subject import Subject
+from grappler.verification.variables import Variable, seeded_value
 
 Values: TypeAlias = dict[str, Array]
 
 RUN_TIMEOUT_SECONDS = 120
 _MAX_REASON_CHARACTERS = 300
-_NEVER_NEGATIVE = re.compile(r"variance|adam|rms|adagrad|adadelta|ftrl|accum", re.IGNORECASE)
 
 
 class RunFailure(Exception):
@@ -58,7 +56,6 @@ class Runner:
         self.subject = subject
         self.seeded: set[str] = set()  # the variables that got made-up values
         needed = subject.needed([*outputs, *subject.init_ops])
-        self._variables = [name for name in needed if subject.op(name) in VARIABLES]
         graph_def = protos.GraphDef()
         graph_def.CopyFrom(subject.graph_def)
         if is_lenient:
@@ -71,8 +68,12 @@ class Runner:
         with _running():
             self.graph = import_unoptimized(graph_def)
             with self.graph.as_default():
-                self._idle = tf.no_op("grappler_verify")
-                self._handles = {name: _Variable(self.graph.get_operation_by_name(name)) for name in self._variables}
+                self.idle_op: str = tf.no_op("idle").name
+                self.variables = {
+                    name: Variable(self.graph.get_operation_by_name(name))
+                    for name in needed
+                    if subject.op(name) in VARIABLES
+                }
 
     def tensor(self, name: str) -> Any:
         """None if the graph lacks it."""
@@ -82,60 +83,27 @@ class Runner:
             return None
 
     @contextmanager
-    def session(self, inherited: Mapping[str, Array] | None = None) -> Iterator["Session"]:
+    def session(self, inherited: Values | None = None) -> Iterator["Session"]:
         """A fresh one. Variables that no checkpoint restores get their `inherited` values, or seeded ones."""
         config = plain_config()
         config.operation_timeout_in_ms = 1000 * RUN_TIMEOUT_SECONDS
         with import_tensorflow().compat.v1.Session(graph=self.graph, config=config) as raw:
-            session, subject = Session(self, raw), self.subject
-            with _running():
-                raw.run(self._idle)  # places the whole graph
-            for name in subject.restore_ops:
-                session.run_op(
-                    name, {tensor_name(subject.shell.saver_def.filename_tensor_name): str(subject.checkpoint)}
-                )
-            with _running():
-                self._fill_variables(raw, inherited or {})
-            session.initial_values = session.read(self._variables)
-            for name in subject.init_ops:
-                session.run_op(name, {})
-            yield session
-
-    def _fill_variables(self, raw: Any, inherited: Mapping[str, Array]) -> None:
-        subject, stored = self.subject, None
-        if subject.checkpoint is not None and not subject.restore_ops and self._variables:  # a graph without a saver
-            stored = import_tensorflow().train.load_checkpoint(str(subject.checkpoint))
-        assignments, feed = [], {}
-        for name in self.variables_that_are(raw, initialized=False):
-            variable = self._handles[name]
-            if stored is not None and stored.has_tensor(name):
-                value = stored.get_tensor(name)
-            elif name in inherited:
-                value = inherited[name]
-            elif (value := _seeded_value(name, variable.dtype, variable.shape)) is None:
-                continue
-            else:
-                self.seeded.add(name)
-            assignments.append(variable.assign)
-            feed[variable.new_value] = value
-        raw.run(assignments, feed)
-
-    def variables_that_are(self, raw: Any, initialized: bool) -> list[str]:
-        states = raw.run({name: variable.is_initialized for name, variable in self._handles.items()})
-        return [name for name, state in states.items() if state == initialized]
-
-    def read_variables(self, raw: Any, names: Iterable[str]) -> Values:
-        ready = set(self.variables_that_are(raw, initialized=True))
-        handles = {name: self._handles[name] for name in names if name in ready}
-        values = raw.run({name: handle.value for name, handle in handles.items() if dtypes.to_numpy(handle.dtype)})
-        return {name: _as_array(value) for name, value in values.items()}
+            yield Session(self, raw, inherited or {})
 
 
 class Session:
-    def __init__(self, runner: Runner, raw: Any) -> None:
+    def __init__(self, runner: Runner, raw: Any, inherited: Values) -> None:
         self._runner = runner
         self._raw = raw
-        self.initial_values: Values = {}  # of the variables, before the init op
+        subject = runner.subject
+        self._run_op(runner.idle_op, {})  # places the whole graph
+        for name in subject.restore_ops:
+            self._run_op(name, {tensor_name(subject.shell.saver_def.filename_tensor_name): str(subject.checkpoint)})
+        with _running():
+            self._fill_variables(inherited)
+        self.initial_values = self.read(runner.variables)
+        for name in subject.init_ops:
+            self._run_op(name, {})
 
     def run(self, outputs: Mapping[str, str], feed: Mapping[str, Any]) -> dict[str, Array | None]:
         """By label. A node without outputs is just run, and so is one that gives a handle: their value is None."""
@@ -143,13 +111,40 @@ class Session:
             values = self._raw.run({label: self._fetch(name) for label, name in outputs.items()}, self._feed(feed))
         return {label: None if value is None else _as_array(value) for label, value in values.items()}
 
-    def run_op(self, name: str, feed: Mapping[str, Any]) -> None:
+    def read(self, names: Iterable[str]) -> Values:
+        """Those of these variables that have a value."""
+        variables = {name: self._runner.variables[name] for name in names if name in self._runner.variables}
+        with _running():
+            ready = self._raw.run({name: variable.is_initialized for name, variable in variables.items()})
+            values = self._raw.run(
+                {
+                    name: variable.value
+                    for name, variable in variables.items()
+                    if ready[name] and dtypes.to_numpy(variable.dtype)
+                }
+            )
+        return {name: _as_array(value) for name, value in values.items()}
+
+    def _fill_variables(self, inherited: Values) -> None:
+        subject, variables, stored = self._runner.subject, self._runner.variables, None
+        if subject.checkpoint is not None and not subject.restore_ops and variables:  # a graph without a saver
+            stored = import_tensorflow().train.load_checkpoint(str(subject.checkpoint))
+        ready = self._raw.run({name: variable.is_initialized for name, variable in variables.items()})
+        values = {}
+        for name in (name for name in variables if not ready[name]):
+            if stored is not None and stored.has_tensor(name):
+                values[name] = stored.get_tensor(name)
+            elif name in inherited:
+                values[name] = inherited[name]
+            elif (value := seeded_value(name, variables[name].dtype, variables[name].shape)) is not None:
+                values[name] = value
+                self._runner.seeded.add(name)
+        feed = {variables[name].new_value: value for name, value in values.items()}
+        self._raw.run([variables[name].assign for name in values], feed)
+
+    def _run_op(self, name: str, feed: Mapping[str, Any]) -> None:
         with _running():
             self._raw.run(self._runner.graph.get_operation_by_name(node_name(name)), self._feed(feed))
-
-    def read(self, variables: list[str]) -> Values:
-        with _running():
-            return self._runner.read_variables(self._raw, variables) if variables else {}
 
     def _fetch(self, name: str) -> Any:
         node, port = split_name(name)
@@ -165,43 +160,9 @@ class Session:
         return {tensor: value for name, value in named.items() if (tensor := self._runner.tensor(name)) is not None}
 
 
-class _Variable:
-    """Adds the ops that set and read a variable of either kind."""
-
-    def __init__(self, operation: Any) -> None:
-        tf, handle = import_tensorflow(), operation.outputs[0]
-        dtype = operation.get_attr("dtype")
-        self.dtype: int = dtype.as_datatype_enum
-        self.shape = shape_of_proto(operation.get_attr("shape"))
-        self.new_value = tf.compat.v1.placeholder(dtype)
-        if operation.type == "VarHandleOp":
-            self.assign = tf.raw_ops.AssignVariableOp(resource=handle, value=self.new_value)
-            self.is_initialized = tf.raw_ops.VarIsInitializedOp(resource=handle)
-            self.value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
-        else:
-            self.assign = tf.raw_ops.Assign(ref=handle, value=self.new_value, validate_shape=False).op
-            self.is_initialized = tf.raw_ops.IsVariableInitialized(ref=handle)
-            self.value = handle
-
-
 def _as_array(value: Any) -> Array:
     """A copy, since a variable's buffer is written in place."""
     return np.array(value, object if isinstance(value, bytes) else None)
-
-
-def _seeded_value(name: str, dtype: int, shape: Shape) -> Array | None:
-    """It depends on the name alone, and is scaled so that deep networks neither overflow nor fade."""
-    numpy_type, rng = dtypes.to_numpy(dtype), np.random.default_rng(zlib.crc32(name.encode()))
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    if numpy_type is None or shape is None or len(sizes) < len(shape):
-        return None
-    if dtype == dtypes.STRING:
-        return np.full(sizes, name.encode(), object)
-    if dtype not in dtypes.FLOATS | dtypes.COMPLEXES:
-        return rng.integers(0, 2, sizes).astype(numpy_type)
-    if len(sizes) < 2 or _NEVER_NEGATIVE.search(name):
-        return rng.uniform(0.25, 1, sizes).astype(numpy_type)
-    return (rng.standard_normal(sizes, np.float32) / math.sqrt(max(math.prod(sizes[:-1]), 1))).astype(numpy_type)
 
 
 def _keep_only(graph_def: Message, names: set[str]) -> None:
