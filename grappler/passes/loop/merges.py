@@ -87,11 +87,8 @@ class MergeCutter:
         """Returns whether the Merge, which is not dead itself, has lost an input."""
         edit, inputs = self._edit, self._graph.inputs(node)
         slots = [slot for slot, tensor in enumerate(inputs) if not self._dead.holds_for(tensor)]
-        if (
-            len(slots) == len(inputs)
-            or not edit.is_rewritable(node)
-            or any(is_back_edge(self._graph, t) for t in inputs)
-        ):
+        starts_loop = any(is_back_edge(self._graph, tensor) for tensor in inputs)
+        if len(slots) == len(inputs) or starts_loop or not edit.is_rewritable(node):
             return False
         lost = [tensor[0] for tensor in inputs if self._dead.holds_for(tensor)]
         if all(edit.flags(producer) & (KEPT | PRESERVED) for producer in lost):
@@ -102,9 +99,8 @@ class MergeCutter:
 
         # Unlike an Identity, a Merge lives on when a control input is dead.
         controls = [*awaited, *self._graph.controls(node)]
-        stays = len(slots) > 1 or any(
-            self._history[control] & GATES or control in self._dead.nodes for control in controls
-        )
+        may_be_dead = any(self._history[control] & GATES or control in self._dead.nodes for control in controls)
+        stays = len(slots) > 1 or may_be_dead
         needs_index = edit.flags(node) & (KEPT | PRESERVED) or any(port for _, _, port in edit.consumers(node))
         if needs_index and (stays or edit.flags(node) & REF_OUTPUT or not has_op(edit.context, "IdentityN")):
             return False
