@@ -6,8 +6,10 @@ An input is a serialized GraphDef. libFuzzer's mutations of bytes try the wire f
 keep it valid, and make graphs that TensorFlow would refuse. The nodes whose names start with `out` are fetched.
 """
 
+import gc
 import graphlib
 import importlib
+import inspect
 import json
 import pkgutil
 import random
@@ -17,6 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 import grappler
@@ -64,7 +67,7 @@ def check_scanner(data: bytes) -> Message | None:
     except DecodeError:
         expected = None
     try:
-        module = Module(memoryview(data))
+        module = Module(np.frombuffer(data, np.uint8).copy().data)  # no spare byte at the end hides an overrun
     except (WireError, DecodeError):
         assert expected is None, "we refuse bytes that protobuf accepts"
         return None
@@ -351,7 +354,9 @@ def main() -> None:
     for package in (grappler.passes, grappler.graph, grappler.functions):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
-    atheris.instrument_all()  # after the passes are imported and before TensorFlow is, so that it is left out
+    for function in gc.get_objects():  # only ours: instrumenting numpy too takes minutes under AddressSanitizer
+        if inspect.isfunction(function) and function.__code__.co_filename.startswith(grappler.__path__[0]):
+            atheris.instrument_func(function)
     corpus = Path(sys.argv[1])
     corpus.mkdir(parents=True, exist_ok=True)
     if not any(corpus.iterdir()):  # TensorFlow takes minutes to load under AddressSanitizer
