@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
 from typing import TypeAlias
 
 from grappler.errors import GrapplerError, PassError
@@ -31,6 +33,7 @@ PASS_NAMES = (
 OFF_BY_DEFAULT = frozenset({"debug_stripper", "layout"})
 MAX_ROUNDS = 20
 
+Pass: TypeAlias = Callable[[Graph, Context], Graph]
 Progress: TypeAlias = Callable[[str], None]
 
 
@@ -62,8 +65,9 @@ def run_plan(plan: Plan, context: Context, progress: Progress | None = None) -> 
         for name in plan.passes:
             if progress is not None:
                 progress(f"round {round_number}: {name}, {n_nodes:,} nodes")
+            run = _load_pass(name).run
             start, n_changed = time.perf_counter(), len(changed)
-            if (hits := _run_pass(name, plan, context, changed)) is not None:
+            if (hits := _run_pass(name, run, plan, context, changed)) is not None:
                 n_before, n_nodes = n_nodes, module.count_nodes() if len(changed) > n_changed else n_nodes
                 runs.append(PassRun(name, round_number, n_before, n_nodes, time.perf_counter() - start, dict(hits)))
         if not changed:
@@ -77,9 +81,13 @@ def run_plan(plan: Plan, context: Context, progress: Progress | None = None) -> 
     return runs
 
 
-def _run_pass(name: str, plan: Plan, context: Context, changed: list[Scope]) -> Counter[str] | None:
+@cache
+def _load_pass(name: str) -> ModuleType:
+    return importlib.import_module(f"grappler.passes.{name}")
+
+
+def _run_pass(name: str, run: Pass, plan: Plan, context: Context, changed: list[Scope]) -> Counter[str] | None:
     """Run it wherever it may find something new. Returns its rules' hits, or None if that was nowhere."""
-    run = importlib.import_module(f"grappler.passes.{name}").run
     context.pass_name, hits = name, None
     for scope in context.module.scopes() if plan.optimize_functions else [context.module.top]:
         before = scope.graph

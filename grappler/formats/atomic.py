@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ def discard_leftovers(target: Path) -> None:
     """Remove what killed writes to `target` left. No other write to it may be under way."""
     with suppress(OSError):
         for entry in target.parent.iterdir():
-            if entry.name.startswith(_temporary_prefix(target)) and entry.name.endswith(_PARTIAL):
+            if re.fullmatch(f"{re.escape(_temporary_prefix(target))}[0-9a-f]{{8}}{_PARTIAL}", entry.name):
                 _remove(entry)
 
 

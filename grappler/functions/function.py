@@ -52,6 +52,10 @@ class Function:
         return self.shell.attr["api_implements"].s if "api_implements" in self.shell.attr else b""
 
     @property
+    def is_for_training(self) -> bool:
+        return "forward_function_name" in self.shell.attr or "backward_function_name" in self.shell.attr
+
+    @property
     def n_nodes(self) -> int:
         if self.body is None:
             return self.n_nodes_in_data

@@ -91,6 +91,13 @@ class Library:
             by_interface.setdefault(function.interface, []).append(function)
         return by_interface
 
+    def _alternatives(self, function: Function) -> list[Function]:
+        """Those that TensorFlow may swap in. For inference it never takes the halves of a gradient."""
+        others = self._implementations[function.interface]
+        if self.differentiable or function.is_for_training:
+            return others
+        return [other for other in others if not other.is_for_training]
+
     def reachable(self, roots: Iterable[Function]) -> Iterator[Function]:
         """Callers first, and loaded. What each needs is looked up after it is yielded, so it may be changed."""
         queue = list(dict.fromkeys(roots))
@@ -102,7 +109,7 @@ class Library:
             if function.name in self.gradients:
                 needed = [*needed, *self.find_all([self.gradients[function.name]])]
             if function.interface:
-                needed = [*needed, *self._implementations[function.interface]]
+                needed = [*needed, *self._alternatives(function)]
             for other in needed:
                 if other not in seen:
                     seen.add(other)

@@ -24,7 +24,7 @@ class Fact(NamedTuple):
     """Holds for every run in which the tensor is computed without an error."""
 
     shape: Shape = None
-    # The values of an int32, int64 or bool tensor in row-major order, as far as they are known. Only
+    # The values of an int32, int64 or bool tensor in row-major order, as far as they are known; true is 1. Only
     # where the shape is fully known and holds at most MAX_TRACKED_ELEMENTS.
     elements: tuple[Dim, ...] | None = None
     # For a handle: the shape of the variable, or of each item of the list or array, behind it.

@@ -53,7 +53,8 @@ class ShapeAnalysis(Dataflow):
             outputs = rule(kind.attrs, *inputs)
         except self._rule_errors:  # TensorFlow would refuse to run the node
             return ()
-        return (outputs,) if isinstance(outputs, Fact) else outputs
+        facts = (outputs,) if isinstance(outputs, Fact) else outputs
+        return list(map(_as_numbers, facts)) if dtypes.BOOL in kind.output_types else facts
 
     def declared_shape(self, kind: Kind) -> Shape:
         shape: Shape = kind.attrs.get("shape")
@@ -83,8 +84,13 @@ def fact_of_constant(kind: Kind) -> Fact:
     if tensor.shape is None or None in tensor.shape or len(tensor.shape) > MAX_RANK:
         return UNKNOWN
     if tensor.dtype in TRACKED_TYPES and math.prod(tensor.shape) <= MAX_TRACKED_ELEMENTS and kind.value is not None:
-        return Fact(tensor.shape, tuple(kind.value.ravel().tolist()))
+        return Fact(tensor.shape, tuple(map(int, kind.value.ravel().tolist())))
     return Fact(tensor.shape)
+
+
+def _as_numbers(fact: Fact) -> Fact:
+    """Equal facts are interned as one, and True equals 1: as a size, it would then turn up in shapes."""
+    return fact._replace(elements=fact.elements and tuple([int(e) if isinstance(e, bool) else e for e in fact.elements]))
 
 
 def _agreed(rows: Iterable[tuple[Dim, ...] | None]) -> tuple[Dim, ...] | None:
