@@ -1,21 +1,20 @@
 """How a batch scales with jobs, and its driver's memory with models."""
 
-import subprocess
 import sys
 import time
 
 import pytest
 
 import grappler
+from benchmarks.process import run_python
 from benchmarks.zoo import write_zoo
 
 N_MODELS, N_FEW_MODELS = 200, 20
-# Not `ru_maxrss`, which starts at the size of the process that started this one.
 DRIVER = """
-import pathlib, re, sys, grappler
+import sys, grappler
 records = grappler.optimize_batch(*sys.argv[1:], jobs=2, fetch="out")
 assert all(record["status"] == "ok" for record in records)
-print(re.search(r"VmHWM:\\s*(\\d+) kB", pathlib.Path("/proc/self/status").read_text())[1])
+print(peak_mib())
 """
 
 
@@ -41,8 +40,7 @@ def test_two_jobs_against_one(benchmark, zoo, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_of_the_driver(benchmark, zoo, tmp_path):
     def peak_mebibytes(models):
-        command = [sys.executable, "-c", DRIVER, models, tmp_path / f"{models.name}_out"]
-        return int(subprocess.check_output(command)) / 1024
+        return run_python(DRIVER, models, tmp_path / f"{models.name}_out")[1][0]
 
     few = peak_mebibytes(write_zoo(tmp_path / "few", N_FEW_MODELS))
     many = benchmark.pedantic(peak_mebibytes, (zoo,))

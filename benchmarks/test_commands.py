@@ -1,0 +1,82 @@
+"""Whole commands: start-up, memory, and what they gain a model's users."""
+
+import numpy as np
+import pytest
+
+import grappler
+from benchmarks import workloads
+from benchmarks.peer import race
+from benchmarks.process import run_command, run_python
+
+tf = pytest.importorskip("tensorflow")
+tf_keras = pytest.importorskip("tf_keras")
+
+LOAD_AND_CALL = """
+import sys, time, numpy as np, tensorflow as tf
+image = tf.constant(np.ones((1, 96, 96, 3), "f"))
+start = time.perf_counter()
+if sys.argv[2] == "tf2":
+    model = tf.saved_model.load(sys.argv[1])
+    model.signatures["serving_default"](image)
+else:
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        signature = tf.compat.v1.saved_model.loader.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+        session.run([out.name for out in signature.outputs.values()], {i.name: image.numpy() for i in signature.inputs.values()})
+print(time.perf_counter() - start)
+"""
+
+
+def test_small_graph_beside_importing_tensorflow(benchmark, tmp_path):
+    (tmp_path / "in.pb").write_bytes(workloads.residual(1000))
+    benchmark.pedantic(
+        run_command, ("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--fetch", "out", "--force"), rounds=5
+    )
+    ours, theirs = benchmark.stats["min"], min(run_python("import tensorflow")[0] for _ in range(2))
+    benchmark.extra_info.update(seconds=ours, import_seconds=theirs, times_as_fast=theirs / ours)
+
+
+def test_memory_of_pruning_512_mib(benchmark, tmp_path):
+    (tmp_path / "in.pb").write_bytes(workloads.heavy(512))
+    arguments = ("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--fetch", "out", "--passes", "pruning")
+    seconds, peak = benchmark.pedantic(run_command, arguments)
+    benchmark.extra_info.update(seconds=seconds, peak_mib=peak, of_file_size=peak / 512)
+
+
+def test_memory_of_freezing_1_gib(benchmark, tmp_path):
+    module = tf.Module()
+    module.layers = [tf.Variable(np.random.default_rng(seed).random((4096, 4096), "f")) for seed in range(16)]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 4096])])
+    def predict(x):
+        for weights in module.layers:
+            x = tf.nn.relu(x @ weights + 0.5)
+        return x
+
+    tf.saved_model.save(module, tmp_path / "in", predict)
+    seconds, peak = benchmark.pedantic(
+        run_command, ("optimize", tmp_path / "in", "-o", tmp_path / "out.pb", "--freeze")
+    )
+    benchmark.extra_info.update(seconds=seconds, peak_mib=peak)
+
+
+@pytest.fixture(scope="module")
+def mobilenet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mobilenet")
+    tf_keras.applications.MobileNetV2((96, 96, 3), alpha=0.35, weights=None).save(folder)
+    return folder
+
+
+def test_default_pipeline_on_mobilenet(benchmark, mobilenet):
+    meta_graph = grappler.protos.SavedModel.FromString((mobilenet / "saved_model.pb").read_bytes()).meta_graphs[0]
+    race(benchmark, meta_graph.graph_def.SerializeToString(), ["StatefulPartitionedCall:0"])
+
+
+@pytest.mark.parametrize("loader", ["tf2", "v1"])
+@pytest.mark.parametrize(
+    "options", [{}, {"signature": "serving_default"}, {"freeze": True}], ids=["default", "signature", "freeze"]
+)
+def test_load_and_first_call_of_mobilenet(benchmark, mobilenet, tmp_path, options, loader):
+    grappler.optimize(mobilenet, **options).save(tmp_path / "out")
+    (before,) = run_python(LOAD_AND_CALL, mobilenet, loader)[1]
+    (after,) = benchmark.pedantic(run_python, (LOAD_AND_CALL, tmp_path / "out", loader))[1]
+    benchmark.extra_info.update(original_seconds=before, seconds=after, times_as_fast=before / after)
