@@ -88,7 +88,7 @@ def _load_pass(name: str) -> ModuleType:
 
 def _run_pass(name: str, run: Pass, plan: Plan, context: Context, changed: list[Scope]) -> Counter[str] | None:
     """Run it wherever it may find something new. Returns its rules' hits, or None if that was nowhere."""
-    context.pass_name, hits = name, None
+    context.pass_name, hits, verifies = name, None, os.environ.get("GRAPPLER_VERIFY_PASSES")
     for scope in context.module.scopes() if plan.optimize_functions else [context.module.top]:
         before = scope.graph
         if scope.settled.get(name) is before or before.n_nodes < plan.min_graph_nodes:
@@ -112,7 +112,7 @@ def _run_pass(name: str, run: Pass, plan: Plan, context: Context, changed: list[
             assert context.journal is not None
             if all(note.text.startswith(("stays", "is not")) for note in context.journal.notes[n_notes:]):
                 context.note("is dropped: it lost its last consumer")
-        if os.environ.get("GRAPPLER_VERIFY_PASSES"):
+        if verifies:
             _verify(name, scope, before)
     return hits
 

@@ -8,6 +8,7 @@ from grappler_core.edit cimport Edit, device_in, input_of
 from grappler_core.flags cimport (
     BOUNDARY,
     CONST,
+    EFFECT,
     GATES,
     IDENTITY,
     IDENTITY_N,
@@ -110,7 +111,7 @@ cdef class _Bypasser:
     cdef int _make_no_op(self, node_t node) except -1 nogil:
         # The node has control consumers alone.
         cdef flags_t flags = self.edit.nodes[node].flags
-        if flags & (PURE | GATES | ROLES | NO_OP) != PURE and flags & (READS | ROLES | GATES | REF_OUTPUT) != READS:
+        if not flags & (PURE | READS) or flags & (EFFECT | GATES | ROLES | NO_OP | REF_OUTPUT):
             return 0
         if self._gather(node):
             self.verdicts[node] = ANCHORS_BRANCH

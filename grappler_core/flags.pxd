@@ -36,6 +36,7 @@ cpdef enum:
     PRESERVED = 1 << 25  # keeps its name, value and consumers
     FED = 1 << 26  # a run may override its value
     PINNED = 1 << 27  # stays as it is for as long as anything needs it
-    ROLES = 15 << 24
+    FIRST_OUTPUT_ONLY = 1 << 28  # of a PRESERVED node, no other output is named
+    ROLES = 31 << 24
 
-    INTACT = 1 << 28  # its bytes in the input still describe it
+    INTACT = 1 << 29  # its bytes in the input still describe it

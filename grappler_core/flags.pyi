@@ -28,5 +28,6 @@ KEPT: int
 PRESERVED: int
 FED: int
 PINNED: int
+FIRST_OUTPUT_ONLY: int
 ROLES: int
 INTACT: int

@@ -60,7 +60,8 @@ cdef class Names(Table):
             key = span_of(name.data(), name.size())
             hash = hash_of(self, key, 0)
             if probe(self, key, 0, hash) == NONE:
-                return self.insert(copy_into(self.arena, key), 0, hash)
+                copy_into(self.arena, &key)
+                return self.insert(key, 0, hash)
             name.append(number, snprintf(number, sizeof(number), "_%d", <int> self.keys.size()))
 
 
@@ -343,13 +344,13 @@ cdef class Graph(Nodes):
         return graph
 
 
-cdef object _column(vector[int32_t]& values):
-    # Moves the values into a numpy array.
-    cdef int32_t[::1] array = empty(values.size(), INT32)
-    if values.size():
-        memcpy(&array[0], values.data(), values.size() * sizeof(int32_t))
+cdef Py_ssize_t _move_into(int32_t[::1] block, Py_ssize_t start, vector[int32_t]& values) noexcept nogil:
+    # Returns where the values end in the block.
+    cdef Py_ssize_t end = start + <Py_ssize_t> values.size()
+    if end > start:
+        memcpy(&block[start], values.data(), values.size() * sizeof(int32_t))
     vector[int32_t]().swap(values)
-    return array
+    return end
 
 
 cdef int _reserve(vector[int32_t]& values, size_t size) except -1 nogil:
@@ -482,10 +483,19 @@ cdef class Builder:
             name = to_text(key_of(names, self.name_ids[on_cycle]))
             raise StructureError(f"node {name!r} is on a cycle that is no loop: it crosses no NextIteration")
         graph.store, graph.names, graph.root_mask, graph.n_nodes = store, names, root_mask, self.name_ids.size()
-        graph.name_ids = _column(self.name_ids)
-        graph.payloads = _column(self.payloads)
-        graph.node_flags = _column(self.node_flags)
-        graph.indptr = _column(self.indptr)
-        graph.producers = _column(self.producers)
-        graph.ports = _column(self.ports)
+        # All columns are slices of one array: for a small body, allocating is most of the work.
+        cdef int32_t[::1] block = empty(4 * self.name_ids.size() + 1 + 2 * self.ports.size(), INT32)
+        cdef Py_ssize_t[7] ends
+        ends[1] = _move_into(block, 0, self.name_ids)
+        ends[2] = _move_into(block, ends[1], self.payloads)
+        ends[3] = _move_into(block, ends[2], self.node_flags)
+        ends[4] = _move_into(block, ends[3], self.indptr)
+        ends[5] = _move_into(block, ends[4], self.producers)
+        ends[6] = _move_into(block, ends[5], self.ports)
+        graph.name_ids = block[:ends[1]]
+        graph.payloads = block[ends[1]:ends[2]]
+        graph.node_flags = block[ends[2]:ends[3]]
+        graph.indptr = block[ends[3]:ends[4]]
+        graph.producers = block[ends[4]:ends[5]]
+        graph.ports = block[ends[5]:ends[6]]
         return graph

@@ -117,20 +117,21 @@ cdef class _Scanner:
                 scattered |= record.fields.data + record.fields.size != field.whole.data
                 record.fields.size += field.whole.size
         if scattered:
-            record.fields = self._gather_fields(node.body)
+            self._gather_fields(node.body, &record.fields)
         record.name_hash = hash_of(self.names, record.name, 0)
         record.inputs_end = self.inputs.size()
         expect(self.names, record.name_hash)
         self.records.push_back(record)
         return 0
 
-    cdef Span _gather_fields(self, Span node) except * nogil:
+    cdef int _gather_fields(self, Span node, Span* gathered) except -1 nogil:
         cdef Field field
         cdef string fields
         while next_field(&node, &field, 1):
             if field.tag != NODE_NAME and field.tag != NODE_OP and field.tag != NODE_INPUT:
                 fields.append(<const char*> field.whole.data, field.whole.size)
-        return copy_into(self.store.arena, span_of(fields.data(), fields.size()))
+        gathered[0] = span_of(fields.data(), fields.size())
+        return copy_into(self.store.arena, gathered)
 
     cdef int _add_records(self) except -1 nogil:
         cdef size_t start = 0, index
@@ -169,8 +170,13 @@ cdef class _Scanner:
             NONE, self.names.insert(name, 0, hash), payload, traits_of(self.store, payload) | INTACT
         )
 
+    cdef Span lasting(self, bytes text) except *:
+        cdef Span span = borrow(text)
+        copy_into(self.store.arena, &span)
+        return span
+
     cdef int add_boundary_node(self, bytes name, kind) except -1:
-        cdef Span key = copy_into(self.store.arena, borrow(name))
+        cdef Span key = self.lasting(name)
         cdef int32_t payload = self.store.compose(self.store.checked_kind(kind), EMPTY, EMPTY, EMPTY)
         return self.add_node(key, hash_of(self.names, key, 0), payload, span_of(NULL, 0))
 
@@ -283,6 +289,6 @@ def scan_body(Store store, data, list arguments, list results):
     for name, kind, inputs in results:
         scanner.add_boundary_node(name.encode(), kind)
         for text in inputs:
-            scanner.add_input(copy_into(store.arena, borrow(text.encode())))
+            scanner.add_input(scanner.lasting(text.encode()))
     scanner.read(store.arena.hold(data), FUNCTION_NODE)
     return scanner.finish(PRESERVED | KEPT | EFFECT)

@@ -194,7 +194,7 @@ cdef class Stamp:
         # Reads need not hold up the outputs if nothing can write after them.
         cdef bint outputs_wait = self.awaited.size() and self.may_write_later
         for port in range(self.results.size()):
-            outputs.push_back(self._output(port, outputs_wait))
+            self._add_output(outputs, port, outputs_wait)
         self.edit.list_fanout(self.edit.nodes[self.call].first_data_out, fanout)
         self.edit.list_fanout(self.edit.nodes[self.call].first_control_out, fanout)
         for edge in fanout:
@@ -221,7 +221,7 @@ cdef class Stamp:
             self.edit.append_control(self.done, self.copies[node].node)
         return 0
 
-    cdef Tensor _output(self, size_t port, bint waits_for_done) except * nogil:
+    cdef int _add_output(self, vector[Tensor]& outputs, size_t port, bint waits_for_done) except -1 nogil:
         cdef node_t result = self.results[port], identity, wait = NONE
         cdef edge_t edge = self.body.indptr[result]
         cdef Tensor source = self._source(edge)
@@ -229,13 +229,14 @@ cdef class Stamp:
             wait = self.done
         elif not self.behind_gate[self.body.producers[edge]]:
             wait = self.gate
-        if wait == NONE and not self.edit.nodes[source.node].flags & REF_OUTPUT:
-            return source
-        identity = self._add(self._name_in_body(result), self.result_identities[port], self.device)
-        self.edit.append_input(identity, source)
+        if wait != NONE or self.edit.nodes[source.node].flags & REF_OUTPUT:
+            identity = self._add(self._name_in_body(result), self.result_identities[port], self.device)
+            self.edit.append_input(identity, source)
+            source = Tensor(identity, 0)
         if wait != NONE:
             self.edit.append_control(identity, wait)
-        return Tensor(identity, 0)
+        outputs.push_back(source)
+        return 0
 
     cdef int _keep_name(self, vector[Tensor]& outputs) except -1 nogil:
         cdef int32_t payload = self.edit.store.with_kind(self.edit.nodes[self.call].payload, self.outputs_kind)

@@ -194,7 +194,7 @@ cdef class Store:
     cdef int32_t _intern_kind(self, int32_t op, flags_t flags, Span head, Span bulk) except -1 nogil:
         cdef size_t key
         if bulk.size:
-            head = copy_into(self.arena, head)
+            copy_into(self.arena, &head)
         else:
             key = self.kind_table.intern(head, op)
             if key < self.kind_by_key.size():
@@ -245,7 +245,8 @@ cdef class Store:
 
         Such attributes cannot be decoded, so `make(kind_id)` gives the kind's object.
         """
-        cdef int32_t kind = self._intern_kind(self.intern_op(borrow(op.encode())), 0, borrow(head), self.arena.hold(bulk))
+        cdef int32_t op_id = self.intern_op(borrow(op.encode()))
+        cdef int32_t kind = self._intern_kind(op_id, 0, borrow(head), self.arena.hold(bulk))
         self.kind_objects += [None] * (kind + 1 - len(self.kind_objects))
         self.kind_objects[kind] = make(kind)
         return self.kind_objects[kind]

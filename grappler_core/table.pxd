@@ -84,8 +84,10 @@ cdef inline int32_t find(Table table, Span key, int32_t salt=0) noexcept nogil:
     return probe(table, key, salt, hash_of(table, key, salt))
 
 
-cdef inline Span copy_into(Arena arena, Span span) except * nogil:
+cdef inline int copy_into(Arena arena, Span* span) except -1 nogil:
+    # Points the span at a lasting copy. Returning one would take the GIL, to check for an error.
     cdef uint8_t* copy = arena.allocate(span.size)
     if span.size:
         memcpy(copy, span.data, span.size)
-    return span_of(copy, span.size)
+    span.data = copy
+    return 0

@@ -148,4 +148,7 @@ cdef class Table:
         # The key's id. A new key is copied.
         cdef uint32_t hash = hash_of(self, key, salt)
         cdef int32_t id = probe(self, key, salt, hash)
-        return id if id != NONE else self.insert(copy_into(self.arena, key), salt, hash)
+        if id != NONE:
+            return id
+        copy_into(self.arena, &key)
+        return self.insert(key, salt, hash)

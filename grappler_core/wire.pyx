@@ -3,6 +3,7 @@
 cimport cython
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int16_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -77,11 +78,18 @@ cdef int read_other_field(Span* rest, Field* field, int depth) except -1 nogil:
 
 
 cdef int check_utf8(Span text) except -1 nogil:
-    cdef uint8_t bits = 0
-    cdef Py_ssize_t index
-    for index in range(text.size):
-        bits |= text.data[index]
-    return _decode_or_fail(text) if bits & 0x80 else 0
+    cdef uint64_t bits = 0, word
+    cdef Span rest = text
+    while rest.size >= 8:
+        memcpy(&word, take(&rest, 8).data, 8)
+        bits |= word
+    if text.size >= 8:
+        memcpy(&word, text.data + text.size - 8, 8)
+        bits |= word
+    else:
+        while rest.size:
+            bits |= take(&rest, 1).data[0]
+    return _decode_or_fail(text) if bits & 0x8080808080808080ULL else 0
 
 
 cdef int _decode_or_fail(Span text) except -1 with gil:

@@ -7,9 +7,10 @@ from grappler import protos
 from grappler.functions.body import Body, Chunk, read_body, write_body
 from grappler.functions.instantiation import NotInstantiable, instantiate
 from grappler.graph.catalog import BOUNDARY_OPS, Catalog
+from grappler.graph.kinds import Kind
 from grappler.schema.messages import Message, serialize
 from grappler_core.errors import StructureError
-from grappler_core.flags import EFFECT
+from grappler_core.flags import ARGUMENT, EFFECT, PURE, RESULT
 from grappler_core.graph import Graph
 from grappler_core.wire import gaps
 
@@ -54,6 +55,20 @@ class Function:
     @property
     def is_for_training(self) -> bool:
         return "forward_function_name" in self.shell.attr or "backward_function_name" in self.shell.attr
+
+    @property
+    def _stateful_kinds(self) -> list[Kind]:
+        return self.body.graph.kinds_lacking(PURE | ARGUMENT | RESULT) if self.body else []
+
+    # All runs of a function share its kernels, and with them these two kinds of state. Copies of it would not.
+
+    @property
+    def has_nameless_resource(self) -> bool:
+        return any([kind.attrs.get("shared_name") == b"" for kind in self._stateful_kinds])
+
+    @property
+    def has_seeded_stream(self) -> bool:
+        return any([kind.attrs.get("seed") or kind.attrs.get("seed2") for kind in self._stateful_kinds])
 
     @property
     def n_nodes(self) -> int:

@@ -103,7 +103,8 @@ class Library:
         queue = list(dict.fromkeys(roots))
         seen = set(queue)
         for function in queue:
-            self.load([function])
+            if not function.is_loaded:
+                self.load([function])
             yield function
             needed = self.named_by_function(function)
             if function.name in self.gradients:

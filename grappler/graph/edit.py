@@ -13,6 +13,7 @@ from grappler_core.flags import (
     CONST,
     EFFECT,
     FED,
+    FIRST_OUTPUT_ONLY,
     IDENTITY,
     PINNED,
     PRESERVED,
@@ -54,6 +55,10 @@ class Edit(core.Edit):
     def is_private(self, node: int) -> bool:
         """Whether just one edge leaves the node, so that it goes when that does."""
         return self.n_consumers(node) == 1 and not self.is_needed_as_node(node)
+
+    def has_named_later_outputs(self, node: int) -> bool:
+        """Whether a run may fetch an output of the node other than its first."""
+        return bool(self.flags(node) & self.root_mask and not self.flags(node) & FIRST_OUTPUT_ONLY)
 
     def constant(self, tensor: Tensor) -> Array | None:
         """The value of a Const that no feed overrides."""

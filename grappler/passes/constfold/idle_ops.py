@@ -45,6 +45,8 @@ def fix_target_shape(edit: RuleEdit, node: int) -> Outcome:
     source, target = edit.inputs(node)
     if edit.flags(target[0]) & CONST or (shape := edit.shape((node, 0))) is None:
         return None
+    if edit.attrs(node)["Tshape"] not in (dtypes.INT32, dtypes.INT64):
+        return Decline("its target is of a type that Reshape does not take")
     sizes = [size if isinstance(size, int) else -1 for size in shape]
     if sizes.count(-1) > 1 or (-1 in sizes and 0 in sizes) or max(sizes, default=0) >= 2**31:
         return Decline("its target has an unknown shape in more than one dimension")

@@ -139,7 +139,7 @@ def _read_batch_norm(edit: RuleEdit, node: int, operands: list[Array]) -> Step |
         scale = (gamma if attrs["scale_after_normalization"] else 1) / np.sqrt(variance + attrs["variance_epsilon"])
     elif attrs["is_training"]:
         return "it is in training mode"
-    elif edit.flags(node) & edit.root_mask or any(port for _, _, port in edit.consumers(node)):
+    elif edit.has_named_later_outputs(node) or any(port for _, _, port in edit.consumers(node)):
         return "its statistics are read, or may be fetched"
     else:
         gamma, beta, mean, variance = operands

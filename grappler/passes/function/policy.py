@@ -10,7 +10,7 @@ from grappler.functions.traversal import post_order
 from grappler.graph.kinds import Kind
 from grappler.passes.base.context import Context
 from grappler.passes.function.templates import control_flow_objection, make_stamp
-from grappler_core.flags import ARGUMENT, FED, PINNED, PURE, RESULT
+from grappler_core.flags import FED, PINNED
 from grappler_core.graph import Graph
 from grappler_core.stamp import Stamp
 
@@ -32,6 +32,7 @@ class Policy:
         self._module, self._library, self._settings = context.module, context.module.library, context.settings
         self._spent: Counter[str] = context.memory.setdefault("inlining budget", Counter())
         self._objections: dict[int, str | None] = {}
+        self._cloning_objections: dict[int, str | None] = {}
         self._stamps: dict[int, Stamp] = {}
         self._expansions: dict[Function, int] = {}
         self._explosive: set[str] = set()  # functions that a call over the budget reaches
@@ -73,6 +74,11 @@ class Policy:
 
     def objection_to_cloning(self, kind: Kind) -> str | None:
         """Why no copy of the function may stand in for it."""
+        if kind.id not in self._cloning_objections:
+            self._cloning_objections[kind.id] = self._find_objection_to_cloning(kind)
+        return self._cloning_objections[kind.id]
+
+    def _find_objection_to_cloning(self, kind: Kind) -> str | None:
         references = functions_run(kind, self._library.catalog) if is_call(kind) else ()
         if not references:
             return "it is no well-formed call"
@@ -88,16 +94,10 @@ class Policy:
             return "TensorFlow picks one of several implementations (api_implements) as it loads the model"
         if self._library.differentiable and function.name in self._library.gradients:
             return "its function has a custom gradient"
-        return self._objection_of_kernels(function)
-
-    def _objection_of_kernels(self, function: Function) -> str | None:
-        """All calls of a function share its kernels, and with them their state. Copies would not."""
-        assert function.body is not None
-        for kind in function.body.graph.kinds_lacking(PURE | ARGUMENT | RESULT):
-            if kind.attrs.get("shared_name") == b"":
-                return "its function holds a resource that has no name of its own"
-            if (kind.attrs.get("seed") or kind.attrs.get("seed2")) and self._n_paths[function] > 1:
-                return "its calls draw from one seeded random stream"
+        if function.has_nameless_resource:
+            return "its function holds a resource that has no name of its own"
+        if function.has_seeded_stream and self._n_paths[function] > 1:
+            return "its calls draw from one seeded random stream"
         return None
 
     def _objection_to_inlining(self, kind: Kind) -> str | None:

@@ -10,7 +10,7 @@ from grappler.graph.edit import Edit
 from grappler.graph.traits import WHILES
 from grappler.passes.base.context import Context
 from grappler.schema import dtypes
-from grappler_core.flags import ARGUMENT, PURE, RESULT, ROLES
+from grappler_core.flags import ROLES
 from grappler_core.graph import Graph
 from grappler_core.prune import close_fanin
 
@@ -61,10 +61,7 @@ def _body_of(function: Function) -> Body:
 
 
 def _may_be_copied(function: Function) -> bool:
-    """Loops that share a function may share its seeded random streams and nameless resources. A copy would not."""
-    kinds = _body_of(function).graph.kinds_lacking(PURE | ARGUMENT | RESULT)
-    has_own_state = any(k.attrs.get("seed") or k.attrs.get("seed2") or k.attrs.get("shared_name") == b"" for k in kinds)
-    return not has_own_state and not function.is_recursive
+    return not (function.has_seeded_stream or function.has_nameless_resource or function.is_recursive)
 
 
 def _needed_variables(cond: Body, body: Body, read: set[int]) -> list[int]:
