@@ -50,6 +50,12 @@ X = node("x", "Placeholder", dtype=FLOAT, shape="shape { dim { size: 2 } }")
 P = node("p", "Placeholder", dtype=BOOL, shape="shape {}")
 
 FINDINGS = {
+    "a Reshape whose target is unsigned": [
+        node("target", "Placeholder", dtype="type: DT_UINT64", shape="shape { dim { size: 1 } }"),
+        node("rows", "Placeholder", dtype=FLOAT, shape="shape { dim { size: -1 } dim { size: 2 } }"),
+        node("flat", "Reshape", "rows", "target", T=FLOAT, Tshape="type: DT_UINT64"),
+        node("out", "Neg", "flat", T=FLOAT),
+    ],
     "a size of a type that Size does not give": [
         X,
         node("size", "Size", "x", T=FLOAT, out_type="type: DT_COMPLEX64"),

@@ -313,12 +313,11 @@ def _calls(tf: Any, x: Any, p: Any) -> Any:
     variable = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[2, 2], shared_name="v")
     inner = tf.function(lambda a, b: (a * b, -a), autograph=False)
 
-    @tf.function(autograph=False)
     def outer(a: Any) -> Any:
         tf.raw_ops.AssignVariableOp(resource=variable, value=a)
         return inner(tf.raw_ops.ReadVariableOp(resource=variable, dtype=tf.float32), tf.constant(2.0))[0]
 
-    return outer(x)
+    return tf.function(outer, autograph=False)(x)
 
 
 def _branches(tf: Any, x: Any, p: Any) -> Any:
@@ -349,7 +348,7 @@ def main() -> None:
         if rng.random() < 0.3:  # fewer than half, because nearly all of these run the pipeline
             with suppress(DecodeError):
                 return mutate_structure(data, rng)[:max_size]
-        return atheris.Mutate(data, max_size)
+        return bytes(atheris.Mutate(data, max_size))
 
     for package in (grappler.passes, grappler.graph, grappler.functions):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
