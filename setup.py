@@ -8,7 +8,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("GRAPPLER_CHECKED") == "1"
-COMPILER_FLAGS = [] if sys.platform == "win32" else ["-std=c++17", "-g0", "-O1" if CHECKED else "-O2"]
+COMPILER_FLAGS = [] if sys.platform == "win32" else ["-std=c++17", "-g0", "-fno-plt", "-O1" if CHECKED else "-O3"]
 BUILD_FOLDER = "build/checked" if CHECKED else "build/release"
 
 extensions = [

@@ -14,7 +14,7 @@ from grappler_core.emit import emit
 from grappler_core.flags import PRESERVED
 from grappler_core.numbering import number_values
 from grappler_core.reduction import find_redundant_controls
-from grappler_core.scan import scan_graph
+from grappler_core.scan import NodeIndex, scan_graph
 
 N_NODES = 100_000
 
@@ -38,7 +38,7 @@ def verdicts(graph):
 
 def test_scan(benchmark):
     data = workloads.residual(N_NODES)
-    assert benchmark(lambda: scan_graph(Catalog({}), data)).n_nodes > N_NODES
+    assert benchmark(lambda: scan_graph(Catalog({}), NodeIndex(data))).n_nodes > N_NODES
 
 
 def test_closure(benchmark, graph):

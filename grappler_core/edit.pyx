@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from grappler_core.flags cimport BOUNDARY, CONST, EFFECT, FED, GATES, INTACT, PINNED, READS, ROLES
-from grappler_core.graph cimport Builder, Graph, needs_anchor, order_matters
+from grappler_core.graph cimport Builder, Graph, add_input, add_node, needs_anchor, order_matters
 from grappler_core.store cimport EMPTY, Payload, traits_of
 from grappler_core.table cimport advise_huge_pages, key_of
 from grappler_core.types cimport CONTROL, NONE, Tensor, borrow, edge_t, flags_t, node_t
@@ -430,27 +430,25 @@ cdef class Edit(Nodes):
     def commit(self):
         """The edited graph; `graph` itself if nothing changed."""
         cdef Builder builder = Builder()
-        cdef node_t node
+        cdef node_t node, producer
         cdef edge_t edge
         cdef Node* entry
         if not self.changed:
             return self.graph
         with nogil:
             self.drop_orphans()
-            builder.reserve(self.nodes.size(), self.edges.size())
-            builder.renumber_from(self.nodes.size())
+            builder.derive(self.nodes.size(), self.edges.size())
             for node in range(<node_t> self.nodes.size()):
                 entry = &self.nodes[node]
                 if entry.dropped:
                     continue
-                builder.add_node(node, entry.name, entry.payload, entry.flags)
+                add_node(builder, node, entry.name, entry.payload, entry.flags)
                 for edge in range(entry.first_input, entry.first_input + entry.n_inputs):
-                    builder.add_input(
-                        self.edges[edge].producer, self.edges[edge].port, self.nodes[self.edges[edge].producer].flags
-                    )
+                    producer = self.edges[edge].producer
+                    add_input(builder, producer, self.edges[edge].port, self.nodes[producer].flags)
                 edge = entry.first_control
                 while edge != NONE:
                     if self.edges[edge].producer != NONE:
-                        builder.add_input(self.edges[edge].producer, CONTROL, 0)
+                        add_input(builder, self.edges[edge].producer, CONTROL, 0)
                     edge = self.edges[edge].next_control
         return builder.build(self.store, self.names, self.root_mask)

@@ -24,8 +24,9 @@ from grappler_core.wire cimport (
     write_header,
 )
 
+from grappler_core.parallel import run_all, split_range
+
 cdef Span CLASS_KEY = span_of(b"_class", 6)
-cdef Span CARET = span_of(b"^", 1)
 
 # A large span that is handed on by reference, and where in the output it belongs.
 cdef struct Splice:
@@ -33,7 +34,13 @@ cdef struct Splice:
     Span span
 
 
-cdef Span _port_suffix(int32_t port, uint8_t* end) noexcept nogil:
+cdef inline uint8_t* _write(uint8_t* out, Span span) noexcept nogil:
+    if span.size:
+        memcpy(out, span.data, span.size)
+    return out + span.size
+
+
+cdef inline Span _port_suffix(int32_t port, uint8_t* end) noexcept nogil:
     # ":<port>", written just before `end`; nothing for port 0.
     cdef uint8_t* start = end
     while port > 0:
@@ -48,10 +55,12 @@ cdef Span _port_suffix(int32_t port, uint8_t* end) noexcept nogil:
 
 @cython.final
 cdef class _Emitter:
-    """Goes over the graph twice: to measure, while `out` is NULL, and then to write."""
+    """Writes nodes `start` to `end`, and then `trailer`. It runs twice: first to measure, while `out` is NULL."""
 
     cdef Graph graph
     cdef Store store
+    cdef node_t start, end
+    cdef vector[Span] trailer
     cdef uint8_t node_tag
     cdef Py_ssize_t splice_bytes
     cdef vector[int32_t] suffixes  # in a function, by edge: the word ":<output>:<index>"
@@ -59,14 +68,15 @@ cdef class _Emitter:
     cdef uint8_t* out
     cdef Py_ssize_t offset
     cdef uint8_t[12] digits
+    cdef char[128] padding  # keeps the next thread's emitter off this one's cache lines
 
     cdef inline int put(self, Span span) except -1 nogil:
         if span.size >= self.splice_bytes:
             if self.out != NULL:
                 self.splices.push_back(Splice(self.offset, span))
             return 0
-        if self.out != NULL and span.size:
-            memcpy(self.out + self.offset, span.data, span.size)
+        if self.out != NULL:
+            _write(self.out + self.offset, span)
         self.offset += span.size
         return 0
 
@@ -79,10 +89,17 @@ cdef class _Emitter:
         self.put_header(tag, body.size)
         return self.put(body)
 
-    cdef int put_nodes(self) except -1 nogil:
+    def run(self):
+        cdef Span span
+        with nogil:
+            self._put_nodes()
+            for span in self.trailer:
+                self.put(span)
+
+    cdef int _put_nodes(self) except -1 nogil:
         cdef Span run = span_of(NULL, 0), source
         cdef node_t node
-        for node in range(self.graph.n_nodes):
+        for node in range(self.start, self.end):
             if self.graph.node_flags[node] & (ARGUMENT | RESULT):
                 continue
             if self.graph.node_flags[node] & INTACT:
@@ -112,23 +129,31 @@ cdef class _Emitter:
     cdef int _put_node(self, node_t node) except -1 nogil:
         cdef int32_t payload = self.graph.payloads[node]
         cdef Span name = self._name(node), op = key_of(self.store.op_table, op_of(self.store, payload))
-        cdef Py_ssize_t size = field_size(name.size) + field_size(op.size) + self._payload_size(payload)
+        cdef Py_ssize_t size = field_size(name.size) + field_size(op.size)
         cdef edge_t edge
         for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
             size += field_size(self._input_size(edge))
-        self.put_header(self.node_tag, size)
-        if self.out == NULL and size < self.splice_bytes:
+        self.put_header(self.node_tag, size + self._payload_size(payload))
+        if self.out == NULL:
             self.offset += size
-            return 0
-        self.put_field(NODE_NAME, name)
-        self.put_field(NODE_OP, op)
-        for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
-            self.put_header(NODE_INPUT, self._input_size(edge))
-            if self.graph.ports[edge] == CONTROL:
-                self.put(CARET)
-            self.put(self._name(self.graph.producers[edge]))
-            self.put(self._suffix(edge))
+        else:
+            self._write_wiring(node, name, op)
         return self._put_payload(payload)
+
+    cdef inline void _write_wiring(self, node_t node, Span name, Span op) noexcept nogil:
+        cdef uint8_t* out = self.out + self.offset
+        cdef edge_t edge
+        cdef Span producer, suffix
+        cdef bint is_control
+        out = _write(write_header(out, NODE_NAME, name.size), name)
+        out = _write(write_header(out, NODE_OP, op.size), op)
+        for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
+            producer, suffix = self._name(self.graph.producers[edge]), self._suffix(edge)
+            is_control = self.graph.ports[edge] == CONTROL
+            out = write_header(out, NODE_INPUT, is_control + producer.size + suffix.size)
+            out[0] = c"^"  # overwritten unless it is one
+            out = _write(_write(out + is_control, producer), suffix)
+        self.offset = out - self.out
 
     cdef Py_ssize_t _payload_size(self, int32_t payload_id) noexcept nogil:
         cdef Payload* payload = &self.store.payloads[payload_id]
@@ -170,32 +195,6 @@ cdef class _Emitter:
                     self.suffixes[edge] = self.store.words.intern(borrow(suffix.encode()))
         return 0
 
-    cdef list chunks(self, list trailer):
-        cdef vector[Span] tail
-        cdef Splice splice
-        cdef Py_ssize_t start = 0
-        for chunk in trailer:
-            tail.push_back(self.store.arena.hold(chunk))
-        self._put_all(tail)
-        cdef bytes data = PyBytes_FromStringAndSize(NULL, self.offset)
-        self.out, self.offset = <uint8_t*> PyBytes_AS_STRING(data), 0
-        advise_huge_pages(self.out, len(data))
-        self._put_all(tail)
-        if self.splices.empty():
-            return [data]
-        chunks = []
-        for splice in self.splices:
-            chunks += [memoryview(data)[start:splice.offset], self.store.arena.view(splice.span)]
-            start = splice.offset
-        return [*chunks, memoryview(data)[start:]]
-
-    cdef int _put_all(self, vector[Span]& tail) except -1:
-        with nogil:
-            self.put_nodes()
-            for span in tail:
-                self.put(span)
-        return 0
-
 
 cpdef str output_suffix(Graph graph, node_t node, int32_t port):
     """What follows a node's name where a function body refers to this output."""
@@ -214,10 +213,32 @@ def emit(Graph graph not None, list trailer, Py_ssize_t splice_bytes, bint in_fu
 
     Spans of at least `splice_bytes` are not copied, but given as views of where they are.
     """
-    cdef _Emitter emitter = _Emitter()
-    emitter.graph, emitter.store = graph, graph.store
-    emitter.node_tag = (3 if in_function else 1) << 3 | BYTES
-    emitter.splice_bytes = max(splice_bytes, 64)  # a port's digits must be copied
+    cdef _Emitter emitter
+    cdef Splice splice
+    cdef Py_ssize_t size = 0
+    emitters = []
+    for start, end in [(0, graph.n_nodes)] if in_function else split_range(graph.n_nodes):
+        emitter = _Emitter()
+        emitter.graph, emitter.store, emitter.start, emitter.end = graph, graph.store, start, end
+        emitter.node_tag = (3 if in_function else 1) << 3 | BYTES
+        emitter.splice_bytes = max(splice_bytes, 1)
+        emitters.append(emitter)
     if in_function:
         emitter.name_ports()
-    return emitter.chunks(trailer)
+    for chunk in trailer:
+        emitter.trailer.push_back(graph.store.arena.hold(chunk))
+
+    run_all([part.run for part in emitters])
+    cdef bytes data = PyBytes_FromStringAndSize(NULL, sum([(<_Emitter> part).offset for part in emitters]))
+    advise_huge_pages(PyBytes_AS_STRING(data), len(data))
+    for emitter in emitters:
+        emitter.out = <uint8_t*> PyBytes_AS_STRING(data)
+        emitter.offset, size = size, size + emitter.offset
+    run_all([part.run for part in emitters])
+
+    chunks, written = [], 0
+    for emitter in emitters:
+        for splice in emitter.splices:
+            chunks += [memoryview(data)[written:splice.offset], graph.store.arena.view(splice.span)]
+            written = splice.offset
+    return [*chunks, memoryview(data)[written:]] if chunks else [data]

@@ -370,45 +370,43 @@ cdef int _permute(vector[int32_t]& values, vector[node_t]& order) except -1 nogi
 
 @cython.final
 cdef class Builder:
-    """Collects nodes, each followed by its inputs, in any order of nodes. Every Graph is built here."""
+    """The columns of a Graph to be, with its nodes in any order. Every Graph is built here.
 
-    cdef int reserve(self, size_t n_nodes, size_t n_edges) except -1 nogil:
+    The scanner fills in a `resize`d one. Other kernels `derive` one, and use add_node and add_input.
+    """
+
+    cdef int resize(self, size_t n_nodes) except -1 nogil:
+        cdef node_t node
         _reserve(self.name_ids, n_nodes)
         _reserve(self.payloads, n_nodes)
         _reserve(self.node_flags, n_nodes)
         _reserve(self.indptr, n_nodes + 1)
-        _reserve(self.producers, n_edges)
-        _reserve(self.ports, n_edges)
+        self.name_ids.resize(n_nodes)
+        self.payloads.resize(n_nodes)
+        self.node_flags.resize(n_nodes)
+        self.indptr.resize(n_nodes)
+        for node in range(<node_t> n_nodes):
+            self.name_ids[node] = node
         return 0
 
-    cdef int renumber_from(self, size_t n_old_nodes) except -1 nogil:
+    cdef int reserve_edges(self, size_t n_edges) except -1 nogil:
+        if n_edges >= INT32_MAX:
+            with gil:
+                raise StructureError("the graph has more than 2**31 edges")
+        _reserve(self.producers, n_edges)
+        return _reserve(self.ports, n_edges)
+
+    cdef int derive(self, size_t n_old_nodes, size_t n_edges) except -1 nogil:
         # Nodes and producers will be given by their ids in an earlier graph.
+        _reserve(self.name_ids, n_old_nodes)
+        _reserve(self.payloads, n_old_nodes)
+        _reserve(self.node_flags, n_old_nodes)
+        _reserve(self.indptr, n_old_nodes + 1)
+        self.reserve_edges(n_edges)
         _reserve(self.new_ids, n_old_nodes)
         _reserve(self.last_consumer, n_old_nodes)
         self.new_ids.assign(n_old_nodes, NONE)
         self.last_consumer.assign(n_old_nodes, NONE)
-        return 0
-
-    cdef int add_node(self, node_t old_id, int32_t name, int32_t payload, flags_t flags) except -1 nogil:
-        if old_id != NONE:
-            self.new_ids[old_id] = self.name_ids.size()
-        self.name_ids.push_back(name)
-        self.payloads.push_back(payload)
-        self.node_flags.push_back(flags)
-        self.indptr.push_back(self.producers.size())
-        return 0
-
-    cdef int add_input(self, node_t producer, int32_t port, flags_t producer_flags) except -1 nogil:
-        # Data inputs first. Skips a control input that an earlier input implies, and then returns 1.
-        cdef node_t node = <node_t> self.name_ids.size() - 1
-        if port == CONTROL and self.last_consumer[producer] == node:
-            self.node_flags[node] &= ~INTACT
-            return 1
-        # A Merge does not wait for every data input, and a feed replaces data edges alone.
-        if port == CONTROL or not (self.node_flags[node] & MERGE or is_overridden(producer_flags)):
-            self.last_consumer[producer] = node
-        self.producers.push_back(producer)
-        self.ports.push_back(port)
         return 0
 
     cdef bint _is_sorted(self) noexcept nogil:
@@ -463,20 +461,19 @@ cdef class Builder:
     cdef Graph build(self, Store store, Names names, flags_t root_mask):
         cdef Graph graph = Graph.__new__(Graph)
         cdef node_t on_cycle = NONE
-        cdef size_t edge
-        cdef flags_t flags
+        cdef edge_t edge
+        cdef flags_t flags, any_flags = 0
         cdef bint dangling = False
-        if self.producers.size() >= INT32_MAX:
-            raise StructureError("the graph has more than 2**31 edges")
         with nogil:
             self.indptr.push_back(self.producers.size())
-            for edge in range(self.producers.size() if self.new_ids.size() else 0):
+            for edge in self.early_edges:
                 self.producers[edge] = self.new_ids[self.producers[edge]]
                 dangling |= self.producers[edge] == NONE
-            if not dangling and not self._is_sorted():
+            if not dangling and (self.may_be_unsorted or self.early_edges.size()) and not self._is_sorted():
                 on_cycle = self._sort()
             for flags in self.node_flags:
-                graph.any_flags |= flags
+                any_flags |= flags
+        graph.any_flags = any_flags
         if dangling:
             raise StructureError("a node reads one that was dropped")
         if on_cycle != NONE:

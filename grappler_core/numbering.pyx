@@ -8,7 +8,7 @@ from libcpp.unordered_set cimport unordered_set
 from libcpp.vector cimport vector
 
 from grappler_core.flags cimport BOUNDARY, COMMUTATIVE, FED, INTACT, KEPT, MERGE, PINNED, PRESERVED, PURE
-from grappler_core.graph cimport Builder, Graph, first_control
+from grappler_core.graph cimport Builder, Graph, add_input, add_node, first_control
 from grappler_core.store cimport Payload
 from grappler_core.table cimport Arena, Table
 from grappler_core.types cimport edge_t, flags_t, node_t, span_of
@@ -92,8 +92,7 @@ def merge_nodes(Graph graph not None, const node_t[::1] leaders not None):
         return graph
     changed = False
     with nogil:
-        builder.reserve(graph.n_nodes, graph.producers.shape[0])
-        builder.renumber_from(graph.n_nodes)
+        builder.derive(graph.n_nodes, graph.producers.shape[0])
         for node in range(graph.n_nodes):
             flags = graph.node_flags[node]
             if leaders[node] != node and not flags & KEPT:
@@ -103,8 +102,8 @@ def merge_nodes(Graph graph not None, const node_t[::1] leaders not None):
                 if leaders[graph.producers[edge]] != graph.producers[edge]:
                     flags &= ~INTACT
                     changed = True
-            builder.add_node(node, graph.name_ids[node], graph.payloads[node], flags)
+            add_node(builder, node, graph.name_ids[node], graph.payloads[node], flags)
             for edge in range(graph.indptr[node], graph.indptr[node + 1]):
                 producer = leaders[graph.producers[edge]]
-                builder.add_input(producer, graph.ports[edge], graph.node_flags[producer])
+                add_input(builder, producer, graph.ports[edge], graph.node_flags[producer])
     return builder.build(graph.store, graph.names, graph.root_mask) if changed else graph

@@ -11,7 +11,6 @@ from grappler_core.flags cimport (
     FED,
     IDENTITY,
     IDENTITY_N,
-    INTACT,
     KEPT,
     MERGE,
     NEXT_ITERATION,
@@ -23,7 +22,17 @@ from grappler_core.flags cimport (
     RESULT,
     SWITCH,
 )
-from grappler_core.graph cimport Builder, Graph, device_of, first_control, needs_anchor, order_matters
+from grappler_core.graph cimport (
+    Builder,
+    Graph,
+    add_input,
+    add_node,
+    device_of,
+    first_control,
+    mark_rewired,
+    needs_anchor,
+    order_matters,
+)
 from grappler_core.types cimport CONTROL, NONE, Tensor, edge_t, flags_t, node_t
 
 import numpy as np
@@ -50,7 +59,6 @@ cdef enum:
 cdef struct Fanout:
     int32_t n_data
     int32_t n_control  # distinct consumers
-    node_t last_control
     flags_t data_flags  # of all data consumers
 
 # Where a bypassed node's value really comes from.
@@ -63,6 +71,22 @@ cdef int _check_length(Graph graph, Py_ssize_t length) except -1:
     if length != graph.n_nodes:
         raise ValueError(f"{length} entries for {graph.n_nodes} nodes")
     return 0
+
+
+cdef void _sweep_back(Graph graph, uint8_t[::1] reached, flags_t root_mask) noexcept nogil:
+    # Most nodes have one input or two. Taking the first and the last alike spares a branch on which.
+    cdef node_t node
+    cdef edge_t edge, first, last
+    cdef uint8_t is_reached
+    for node in reversed(range(graph.n_nodes)):
+        is_reached = reached[node] | (graph.node_flags[node] & root_mask != 0)
+        reached[node] = is_reached
+        first, last = graph.indptr[node], graph.indptr[node + 1] - 1
+        if first <= last:
+            reached[graph.producers[first]] |= is_reached
+            reached[graph.producers[last]] |= is_reached
+            for edge in range(first + 1, last):
+                reached[graph.producers[edge]] |= is_reached
 
 
 def close_fanin(Graph graph not None, dict partners=None, roots=None):
@@ -81,11 +105,14 @@ def close_fanin(Graph graph not None, dict partners=None, roots=None):
         stack.push_back(graph.check(node))
     cdef flags_t root_mask = graph.root_mask if roots is None else 0
     with nogil:
-        for node in range(graph.n_nodes):
-            if graph.node_flags[node] & root_mask:
-                stack.push_back(node)
         for node in stack:
             reached[node] = NEEDED
+        _sweep_back(graph, reached, root_mask)
+        # What the sweep cannot follow: loops' back edges, and partners.
+        stack.clear()
+        for node in range(graph.n_nodes if partner_of.size() or graph.any_flags & NEXT_ITERATION else 0):
+            if reached[node] and (partner_of.size() or graph.node_flags[node] & NEXT_ITERATION):
+                stack.push_back(node)
         while not stack.empty():
             node = stack.back()
             stack.pop_back()
@@ -138,37 +165,29 @@ def find_idle_ports(Graph graph not None, const uint8_t[::1] verdicts not None):
 
 
 cdef int _count_fanout(Graph graph, const uint8_t[::1] verdicts, vector[Fanout]& fanouts,
-                       vector[int32_t]& slot_of) except -1 nogil:
-    # Only trivial nodes get an entry of `fanouts`, at slot_of[node].
-    cdef node_t node
+                       vector[node_t]& last_control) except -1 nogil:
+    cdef node_t node, producer
     cdef edge_t edge
-    cdef Fanout* fanout
-    slot_of.assign(graph.n_nodes, NONE)
     for node in range(graph.n_nodes):
-        if verdicts[node] and graph.node_flags[node] & TRIVIAL:
-            slot_of[node] = fanouts.size()
-            fanouts.push_back(Fanout(0, 0, NONE, 0))
         for edge in range(graph.indptr[node], graph.indptr[node + 1] if verdicts[node] else 0):
-            if slot_of[graph.producers[edge]] == NONE:
-                continue
-            fanout = &fanouts[slot_of[graph.producers[edge]]]
+            producer = graph.producers[edge]
             if graph.ports[edge] != CONTROL:
-                fanout.n_data += 1
-                fanout.data_flags |= graph.node_flags[node]
-            elif fanout.last_control != node:
-                fanout.n_control += 1
-                fanout.last_control = node
+                fanouts[producer].n_data += 1
+                fanouts[producer].data_flags |= graph.node_flags[node]
+            elif last_control[producer] != node:
+                fanouts[producer].n_control += 1
+                last_control[producer] = node
     return 0
 
 
-cdef inline Source _source_through(Graph graph, node_t node, vector[int32_t]& slot_of,
+cdef inline Source _source_through(Graph graph, node_t node, const uint8_t* verdicts,
                                    vector[Source]& sources) noexcept nogil:
     # The source of `node`, which has one data input, given those of the bypassed nodes before it.
     cdef edge_t edge = graph.indptr[node]
     cdef node_t producer = graph.producers[edge]
     cdef Source source = Source(Tensor(producer, graph.ports[edge]), NONE)
-    if slot_of[producer] != NONE and sources[slot_of[producer]].tensor.node != NONE:
-        source = sources[slot_of[producer]]
+    if verdicts[producer] == BYPASSED:
+        source = sources[producer]
     if graph.indptr[node + 1] > edge + 1:
         source.gated = node
     return source
@@ -215,23 +234,27 @@ def select_trivial(Graph graph not None, uint8_t[::1] verdicts not None):
     _check_length(graph, verdicts.shape[0])
     cdef vector[Fanout] fanouts
     cdef vector[Source] sources
-    cdef vector[int32_t] slot_of
-    cdef vector[node_t] seen_by
+    cdef vector[node_t] seen_by, trivial
     cdef node_t node
+    cdef size_t n_trivial = 0
     cdef flags_t flags
-    cdef Source source
     cdef bint idle
     if not graph.any_flags & TRIVIAL:
         return
     with nogil:
-        _count_fanout(graph, verdicts, fanouts, slot_of)
-        sources.assign(fanouts.size(), Source(Tensor(NONE, 0), NONE))
+        fanouts.resize(graph.n_nodes)
+        sources.resize(graph.n_nodes)
         seen_by.assign(graph.n_nodes, NONE)
-        for node in range(graph.n_nodes):
-            if slot_of[node] == NONE:
-                continue
+        _count_fanout(graph, verdicts, fanouts, seen_by)
+        seen_by.assign(graph.n_nodes, NONE)
+        trivial.resize(graph.n_nodes + 1)
+        for node in range(graph.n_nodes):  # without a branch, which could not be predicted
+            trivial[n_trivial] = node
+            n_trivial += (verdicts[node] != UNREACHED) & (graph.node_flags[node] & TRIVIAL != 0)
+        trivial.resize(n_trivial)
+        for node in trivial:
             flags = graph.node_flags[node]
-            idle = graph.indptr[node] == graph.indptr[node + 1] and fanouts[slot_of[node]].n_data == 0
+            idle = graph.indptr[node] == graph.indptr[node + 1] and fanouts[node].n_data == 0
             if not idle if flags & (NO_OP | CONST) else first_control(graph, node) != graph.indptr[node] + 1:
                 continue
             if flags & (PRESERVED | FED):
@@ -241,10 +264,8 @@ def select_trivial(Graph graph not None, uint8_t[::1] verdicts not None):
             elif flags & (NO_OP | CONST):
                 verdicts[node] = BYPASSED
             else:
-                source = _source_through(graph, node, slot_of, sources)
-                verdicts[node] = _judge(graph, node, fanouts[slot_of[node]], source, seen_by)
-                if verdicts[node] == BYPASSED:
-                    sources[slot_of[node]] = source
+                sources[node] = _source_through(graph, node, &verdicts[0], sources)
+                verdicts[node] = _judge(graph, node, fanouts[node], sources[node], seen_by)
 
 
 @cython.final
@@ -252,75 +273,72 @@ cdef class _Forwarder:
     cdef Graph graph
     cdef Builder builder
     cdef const uint8_t[::1] verdicts
-    cdef vector[int32_t] slot_of  # into `sources`, for bypassed nodes
-    cdef vector[Source] sources
-    cdef vector[node_t] expanded_for  # by slot: the last consumer that took the node's control inputs
+    cdef vector[Source] sources  # of the bypassed nodes
+    cdef vector[node_t] expanded_for  # the last consumer that took a bypassed node's control inputs
     cdef vector[node_t] pending  # nodes that the current consumer is yet to wait for
     cdef bint changed
 
     cdef int run(self) except -1 nogil:
         cdef node_t node
-        self.slot_of.assign(self.graph.n_nodes, NONE)
-        for node in range(self.graph.n_nodes):
-            if self.verdicts[node] != BYPASSED:
-                continue
+        cdef vector[node_t] remaining = vector[node_t](self.graph.n_nodes + 1)
+        cdef vector[node_t] bypassed = vector[node_t](self.graph.n_nodes + 1)
+        cdef size_t n_remaining = 0, n_bypassed = 0
+        cdef bint is_bypassed, is_kept
+        for node in range(self.graph.n_nodes):  # without a branch, which could not be predicted
+            is_bypassed, is_kept = self.verdicts[node] == BYPASSED, self.graph.node_flags[node] & KEPT != 0
+            remaining[n_remaining] = bypassed[n_bypassed] = node
+            n_remaining += (self.verdicts[node] != UNREACHED) & ((is_bypassed ^ 1) | is_kept)
+            n_bypassed += is_bypassed
+        remaining.resize(n_remaining)
+        bypassed.resize(n_bypassed)
+        self.changed = n_remaining < <size_t> self.graph.n_nodes
+        self.sources.assign(self.graph.n_nodes, Source(Tensor(NONE, 0), NONE))
+        self.expanded_for.assign(self.graph.n_nodes, NONE)
+        for node in bypassed:
             if first_control(self.graph, node) > self.graph.indptr[node]:
-                self.sources.push_back(_source_through(self.graph, node, self.slot_of, self.sources))
-            else:
-                self.sources.push_back(Source(Tensor(NONE, 0), NONE))
-            self.slot_of[node] = self.sources.size() - 1
-        self.expanded_for.assign(self.sources.size(), NONE)
-        self.builder.reserve(self.graph.n_nodes - self.sources.size(), self.graph.producers.shape[0])
-        self.builder.renumber_from(self.graph.n_nodes)
-        for node in range(self.graph.n_nodes):
-            if not self.verdicts[node] or self.verdicts[node] == BYPASSED and not self.graph.node_flags[node] & KEPT:
-                self.changed = True
-            else:
-                self._copy(node)
+                self.sources[node] = _source_through(self.graph, node, &self.verdicts[0], self.sources)
+        self.builder.derive(self.graph.n_nodes, self.graph.producers.shape[0])
+        for node in remaining:
+            self._copy(node)
         return 0
 
-    cdef int _copy(self, node_t node) except -1 nogil:
+    cdef inline int _copy(self, node_t node) except -1 nogil:
         cdef edge_t edge
-        cdef Tensor tensor
-        cdef flags_t flags = self.graph.node_flags[node]
-        for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
-            if self.verdicts[self.graph.producers[edge]] == BYPASSED:
-                flags &= ~INTACT
-                self.changed = True
-        self.builder.add_node(node, self.graph.name_ids[node], self.graph.payloads[node], flags)
-        for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
-            tensor = Tensor(self.graph.producers[edge], self.graph.ports[edge])
-            if tensor.port == CONTROL:
-                self.pending.push_back(tensor.node)
-            else:
-                self._add(self._resolve(tensor, node))
         cdef size_t head = 0
+        add_node(self.builder, node, self.graph.name_ids[node], self.graph.payloads[node], self.graph.node_flags[node])
+        for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
+            if self.graph.ports[edge] == CONTROL:
+                self.pending.push_back(self.graph.producers[edge])
+            else:
+                self._read(node, Tensor(self.graph.producers[edge], self.graph.ports[edge]))
         while head < self.pending.size():
-            tensor = self._resolve(Tensor(self.pending[head], CONTROL), node)
+            self._read(node, Tensor(self.pending[head], CONTROL))
             head += 1
-            if tensor.node != NONE:
-                self._add(Tensor(tensor.node, CONTROL))
         self.pending.clear()
         return 0
 
-    cdef inline int _add(self, Tensor tensor) except -1 nogil:
-        self.changed |= self.builder.add_input(tensor.node, tensor.port, self.graph.node_flags[tensor.node])
+    cdef inline int _read(self, node_t consumer, Tensor tensor) except -1 nogil:
+        cdef Source source = self.sources[tensor.node]
+        cdef bint is_bypassed = self.verdicts[tensor.node] == BYPASSED
+        cdef node_t producer = source.tensor.node if is_bypassed else tensor.node
+        cdef int32_t port = source.tensor.port if is_bypassed & (tensor.port != CONTROL) else tensor.port
+        mark_rewired(self.builder, is_bypassed)
+        self.changed |= is_bypassed
+        if source.gated != NONE:
+            self._take_controls(consumer, source.gated)
+        if producer != NONE:
+            self.changed |= add_input(self.builder, producer, port, self.graph.node_flags[producer])
         return 0
 
-    cdef inline Tensor _resolve(self, Tensor tensor, node_t consumer) noexcept nogil:
-        # What stands for `tensor`. The control inputs of the nodes on the way become pending.
-        cdef node_t gated, producer
+    cdef int _take_controls(self, node_t consumer, node_t gated) except -1 nogil:
+        # Those of the bypassed nodes on the way to a source become pending.
         cdef edge_t edge
-        if self.verdicts[tensor.node] != BYPASSED:
-            return tensor
-        gated = self.sources[self.slot_of[tensor.node]].gated
-        while gated != NONE and self.expanded_for[self.slot_of[gated]] != consumer:
-            self.expanded_for[self.slot_of[gated]] = consumer
+        while gated != NONE and self.expanded_for[gated] != consumer:
+            self.expanded_for[gated] = consumer
             for edge in range(self.graph.indptr[gated] + 1, self.graph.indptr[gated + 1]):
                 self.pending.push_back(self.graph.producers[edge])
-            producer = self.graph.producers[self.graph.indptr[gated]]
-            gated = self.sources[self.slot_of[producer]].gated if self.slot_of[producer] != NONE else NONE
-        return self.sources[self.slot_of[tensor.node]].tensor
+            gated = self.sources[self.graph.producers[self.graph.indptr[gated]]].gated
+        return 0
 
 
 def forward_inputs(Graph graph not None, const uint8_t[::1] verdicts not None):

@@ -8,6 +8,7 @@ from grappler_core.wire cimport Schema
 
 cdef enum:
     EMPTY = 0  # the word ""
+    MAX_SHARED_BYTES = 2048  # larger attributes are weights: never hashed, copied or even read
 
 cdef struct Op:
     flags_t flags

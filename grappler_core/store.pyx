@@ -22,8 +22,6 @@ from grappler_core.wire cimport (
 )
 
 cdef enum:
-    MAX_SHARED_BYTES = 2048  # larger attributes are weights: never hashed, copied or even read
-
     # Tags in AttrValue and its ListValue.
     ATTR_LIST = 1 << 3 | BYTES
     ATTR_PLACEHOLDER = 9 << 3 | BYTES

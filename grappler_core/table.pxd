@@ -31,34 +31,52 @@ cdef class Table:
     cdef vector[Key] keys
     cdef Slot* slots
     cdef size_t mask
-    cdef uint64_t seed
+    cdef uint64_t[2] seeds
     cdef int reserve(self, size_t n_keys) except -1 nogil
     cdef int32_t insert(self, Span key, int32_t salt, uint32_t hash) except -1 nogil
+    cdef int32_t index_keys(self, const uint32_t* hashes) noexcept nogil
     cdef int32_t intern(self, Span key, int32_t salt=*) except -1 nogil
 
 
-cdef void* allocate_zeroed(size_t size) except NULL nogil
+cdef void keep_freed_memory() noexcept nogil
 cdef void advise_huge_pages(const void* start, size_t size) noexcept nogil
 
 
+cdef extern from *:
+    """
+    #if defined(__SIZEOF_INT128__)
+    static inline uint64_t grappler_fold(uint64_t a, uint64_t b) {
+        unsigned __int128 product = (unsigned __int128) a * b;
+        return (uint64_t) product ^ (uint64_t) (product >> 64);
+    }
+    #else
+    #include <intrin.h>
+    static inline uint64_t grappler_fold(uint64_t a, uint64_t b) { return a * b ^ __umulh(a, b); }
+    #endif
+    """
+    # Both halves of the 128-bit product, xored.
+    uint64_t _fold "grappler_fold" (uint64_t a, uint64_t b) noexcept nogil
+
+
+cdef inline uint64_t _word_at(const uint8_t* data) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, data, 8)
+    return word
+
+
 cdef inline uint32_t hash_of(Table table, Span key, int32_t salt) noexcept nogil:
-    cdef uint64_t state = table.seed ^ (<uint64_t> key.size << 32 | <uint32_t> salt), word = 0
+    # One multiplication for each 16 bytes; the last 16 may overlap those before.
+    cdef uint64_t state = table.seeds[0] ^ (<uint64_t> key.size << 32 | <uint32_t> salt), low = 0, high = 0
     cdef Py_ssize_t offset = 0
-    while offset + 8 < key.size:
-        memcpy(&word, key.data + offset, 8)
-        state = _mix(state ^ word)
-        offset += 8
+    while offset + 16 < key.size:
+        state = _fold(_word_at(key.data + offset) ^ table.seeds[1], _word_at(key.data + offset + 8) ^ state)
+        offset += 16
     if key.size >= 8:
-        memcpy(&word, key.data + key.size - 8, 8)
+        low, high = _word_at(key.data + max(key.size - 16, 0)), _word_at(key.data + key.size - 8)
     else:
         for offset in range(key.size):
-            word = word << 8 | key.data[offset]
-    return <uint32_t> _mix(_mix(state) ^ word)
-
-
-cdef inline uint64_t _mix(uint64_t state) noexcept nogil:
-    state *= 0x9E3779B97F4A7C15ULL
-    return state ^ state >> 32
+            low = low << 8 | key.data[offset]
+    return _fold(low ^ table.seeds[1], high ^ state) * 0x9E3779B97F4A7C15ULL >> 32
 
 
 cdef inline Span key_of(Table table, int32_t id) noexcept nogil:

@@ -6,7 +6,7 @@ from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 
-from grappler_core.types cimport NONE, Span, span_of
+from grappler_core.types cimport NONE, Span, equal, span_of
 
 import os
 
@@ -21,15 +21,23 @@ cdef extern from *:
     #else
     static void grappler_advise_huge_pages(const void*, size_t) {}
     #endif
+
+    static void grappler_free_a_block(size_t size) {
+        void* volatile block = malloc(size);
+        free(block);
+    }
     """
+    void grappler_free_a_block(size_t size) noexcept nogil
     void grappler_advise_huge_pages(const void* start, size_t size) noexcept nogil
 
 cdef enum:
     BLOCK_BYTES = 1 << 15
+    PREFETCH_KEYS = 24
+    LARGEST_REUSED_BLOCK_BYTES = 31 << 20
     HUGE_PAGE_BYTES = 1 << 21
 
 # Random, so that no file can be crafted to collide. Ids never depend on it.
-cdef uint64_t SEED = int.from_bytes(os.urandom(8))
+cdef uint64_t[2] SEEDS = [int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(8))]
 
 
 cdef int _fail_out_of_memory() except -1 with gil:
@@ -38,11 +46,17 @@ cdef int _fail_out_of_memory() except -1 with gil:
 
 cdef void advise_huge_pages(const void* start, size_t size) noexcept nogil:
     # Faulting in fresh memory 4 KiB at a time costs more than filling it.
-    if size >= 2 * HUGE_PAGE_BYTES:
+    if size >= HUGE_PAGE_BYTES:
         grappler_advise_huge_pages(start, size)
 
 
-cdef void* allocate_zeroed(size_t size) except NULL nogil:
+cdef void keep_freed_memory() noexcept nogil:
+    # glibc hands freed memory back to the system at once, and the next kernel faults it in again: a third of
+    # a run's time. Once it has seen one block this large freed, it keeps up to twice that for reuse.
+    grappler_free_a_block(LARGEST_REUSED_BLOCK_BYTES)
+
+
+cdef void* _allocate_zeroed(size_t size) except NULL nogil:
     cdef void* memory = calloc(size, 1)
     if memory == NULL:
         _fail_out_of_memory()
@@ -103,7 +117,7 @@ cdef class Table:
 
     def __cinit__(self, Arena arena not None):
         self.arena = arena
-        self.seed = SEED
+        self.seeds = SEEDS
         self.reserve(8)
 
     def __dealloc__(self):
@@ -118,7 +132,7 @@ cdef class Table:
             return _fail_out_of_memory()
         while n_slots <= 2 * n_keys:
             n_slots *= 2
-        slots = <Slot*> allocate_zeroed(n_slots * sizeof(Slot))
+        slots = <Slot*> _allocate_zeroed(n_slots * sizeof(Slot))
         for old_index in range(self.mask + 1 if self.slots != NULL else 0):
             if self.slots[old_index].id_plus_one:
                 index = self.slots[old_index].hash & (n_slots - 1)
@@ -143,6 +157,22 @@ cdef class Table:
         self.keys.push_back(Key(key.data, <int32_t> key.size, salt))
         self.slots[index] = Slot(hash, <int32_t> self.keys.size())
         return <int32_t> self.keys.size() - 1
+
+    cdef int32_t index_keys(self, const uint32_t* hashes) noexcept nogil:
+        # For a table whose `keys` were filled in at once. Returns the first that repeats another, or NONE.
+        cdef int32_t id, other, n_keys = self.keys.size()
+        cdef size_t index
+        for id in range(n_keys):
+            if id + PREFETCH_KEYS < n_keys:
+                expect(self, hashes[id + PREFETCH_KEYS])
+            index = hashes[id] & self.mask
+            while self.slots[index].id_plus_one:
+                other = self.slots[index].id_plus_one - 1
+                if self.slots[index].hash == hashes[id] and equal(key_of(self, other), key_of(self, id)):
+                    return id
+                index = (index + 1) & self.mask
+            self.slots[index] = Slot(hashes[id], id + 1)
+        return NONE
 
     cdef int32_t intern(self, Span key, int32_t salt=0) except -1 nogil:
         # The key's id. A new key is copied.

@@ -1,6 +1,5 @@
 cimport cython
 from libc.stdint cimport int16_t, uint8_t, uint32_t, uint64_t
-from libcpp.string cimport string
 
 from grappler_core.types cimport Span, span_of
 
@@ -32,12 +31,9 @@ cdef struct Field:
     Span body  # of any other
     Span whole  # tag included
 
-cdef int fail_truncated() except -1 nogil
-cdef int fail_malformed(const char* what) except -1 nogil
 cdef int read_long_varint(Span* rest, uint64_t* value, int max_bytes) except -1 nogil
-cdef int read_other_field(Span* rest, Field* field, int depth) except -1 nogil
+cdef int next_long_field(Span* rest, Field* field, int depth) except -1 nogil
 cdef int check_utf8(Span text) except -1 nogil
-cdef int append_field(string& out, uint8_t tag, Span body) except -1 nogil
 
 
 @cython.final
@@ -59,25 +55,24 @@ cdef inline int read_varint(Span* rest, uint64_t* value, int max_bytes) except -
     return read_long_varint(rest, value, max_bytes)
 
 
+cdef inline bint next_short_field(Span* rest, Field* field) noexcept nogil:
+    # The common case of next_field: a one-byte tag and length. Does nothing in any other.
+    if rest.size < 2 or rest.data[0] & 0x87 != BYTES or rest.data[0] == BYTES:
+        return False
+    cdef Py_ssize_t size = rest.data[1]
+    if size >= 0x80 or size + 2 > rest.size:
+        return False
+    field.tag = rest.data[0]
+    field.body = span_of(rest.data + 2, size)
+    field.whole = take(rest, size + 2)
+    return True
+
+
 cdef inline int next_field(Span* rest, Field* field, int depth=0) except -1 nogil:
     # Moves the first field of `rest` into `field`; 0 at the end. `depth` counts enclosing messages.
-    cdef uint64_t size
-    if rest.size == 0:
-        return 0
-    field.whole.data = rest.data
-    field.tag = rest.data[0]
-    if field.tag & 0x87 == BYTES and field.tag != BYTES:
-        take(rest, 1)
-        read_varint(rest, &size, 5)
-        if size > <uint64_t> rest.size or size > MAX_FIELD_BYTES:
-            return fail_truncated()
-        field.body = take(rest, size)
-    else:
-        read_other_field(rest, field, depth)
-        if field.tag & 7 == GROUP_END:
-            return fail_malformed("a group ends that never began")
-    field.whole.size = rest.data - field.whole.data
-    return 1
+    if next_short_field(rest, field):
+        return 1
+    return next_long_field(rest, field, depth) if rest.size else 0
 
 
 cdef inline Py_ssize_t varint_size(uint64_t value) noexcept nogil:

@@ -5,9 +5,8 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int16_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from libcpp.string cimport string
-from libcpp.vector cimport vector
 
-from grappler_core.types cimport Span, prefetch, span_of
+from grappler_core.types cimport Span, span_of
 
 from grappler_core.errors import WireError
 
@@ -44,8 +43,17 @@ cdef int read_long_varint(Span* rest, uint64_t* value, int max_bytes) except -1 
     return fail_malformed("a number never ends")
 
 
-cdef int read_other_field(Span* rest, Field* field, int depth) except -1 nogil:
-    # The general case of next_field. A group is skipped whole; its end is a field of its own.
+cdef int next_long_field(Span* rest, Field* field, int depth) except -1 nogil:
+    field.whole.data = rest.data
+    _read_field(rest, field, depth)
+    if field.tag & 7 == GROUP_END:
+        return fail_malformed("a group ends that never began")
+    field.whole.size = rest.data - field.whole.data
+    return 1
+
+
+cdef int _read_field(Span* rest, Field* field, int depth) except -1 nogil:
+    # A group is skipped whole; its end is a field of its own.
     cdef uint64_t tag, size = 0
     cdef Field member
     read_varint(rest, &tag, 5)
@@ -66,7 +74,7 @@ cdef int read_other_field(Span* rest, Field* field, int depth) except -1 nogil:
             return fail_malformed("messages are nested more than 100 deep")
         member.tag = 0
         while member.tag & 7 != GROUP_END:
-            read_other_field(rest, &member, depth + 1)
+            _read_field(rest, &member, depth + 1)
         if member.tag >> 3 != tag >> 3:
             return fail_malformed("a group ends that never began")
     elif tag & 7 != GROUP_END:
@@ -97,13 +105,6 @@ cdef int _decode_or_fail(Span text) except -1 with gil:
         PyUnicode_DecodeUTF8(<char*> text.data, text.size, NULL)
     except UnicodeDecodeError:
         raise WireError("it is corrupt: a string is not UTF-8") from None
-    return 0
-
-
-cdef int append_field(string& out, uint8_t tag, Span body) except -1 nogil:
-    cdef uint8_t[11] header
-    out.append(<const char*> header, write_header(header, tag, body.size) - &header[0])
-    out.append(<const char*> body.data, body.size)
     return 0
 
 
@@ -161,25 +162,6 @@ def split(data, uint32_t number):
         else:
             others.append(<const char*> field.whole.data, field.whole.size)
     return bodies, <bytes> others
-
-
-def gaps(data, uint32_t number):
-    """The runs of a message's fields between the length-delimited ones of this number, as slices."""
-    cdef const uint8_t[::1] view = data
-    cdef Span rest = span_of(&view[0] if view.shape[0] else NULL, view.shape[0])
-    cdef const uint8_t* start = rest.data
-    cdef Field field
-    cdef vector[Span] runs
-    with nogil:
-        while next_field(&rest, &field):
-            prefetch(rest.data + 1024)
-            if field.tag == number << 3 | BYTES:
-                continue
-            if runs.size() and runs.back().data + runs.back().size == field.whole.data:
-                runs[runs.size() - 1].size += field.whole.size
-            else:
-                runs.push_back(field.whole)
-    return [data[run.data - start:run.data - start + run.size] for run in runs]
 
 
 def peek(data, Py_ssize_t limit):

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 
 from grappler import protos
 from grappler.graph.catalog import ARGUMENT_OP, CONTROL_RESULT_OP, RESULT_OP, Catalog
+from grappler.graph.kinds import Kind
 from grappler.graph.tensors import encode_field
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit, output_suffix
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, PARAMETRIZED
 from grappler_core.graph import Graph
-from grappler_core.scan import scan_body
+from grappler_core.scan import NodeIndex, scan_body
 
 Chunk = bytes | memoryview
 
@@ -64,13 +65,10 @@ def read_body(data: Chunk, shell: Message, catalog: Catalog) -> Body:
         raise StructureError("a result is not returned")
     kinds = {dtype: catalog.kind(ARGUMENT_OP, T=dtype) for dtype in {dtype for _, dtype in arguments}}
     control_inputs = sorted([f"^{name}" for name in shell.control_ret.values()])
-    graph = scan_body(
-        catalog,
-        data,
-        [(name, kinds[dtype]) for name, dtype in arguments],
-        [(f"{name}_RetVal", catalog.kind(RESULT_OP, T=dtype), [returned[name]]) for name, dtype in results]
-        + [("control_RetVals", catalog.kind(CONTROL_RESULT_OP), control_inputs)],
-    )
+    ends: list[tuple[str, Kind, list[str]]] = [(name, kinds[dtype], []) for name, dtype in arguments]
+    ends += [(f"{name}_RetVal", catalog.kind(RESULT_OP, T=dtype), [returned[name]]) for name, dtype in results]
+    ends.append(("control_RetVals", catalog.kind(CONTROL_RESULT_OP), control_inputs))
+    graph = scan_body(catalog, NodeIndex(data, in_function=True), ends)
     if graph.any_flags & PARAMETRIZED:
         raise StructureError("an attribute has no value")
     n_arguments, n_ends = len(arguments), len(arguments) + len(results)

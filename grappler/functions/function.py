@@ -12,9 +12,7 @@ from grappler.schema.messages import Message, serialize
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, EFFECT, PURE, RESULT
 from grappler_core.graph import Graph
-from grappler_core.wire import gaps
-
-_NODE_DEF_FIELD = 3
+from grappler_core.scan import NodeIndex
 
 
 class Function:
@@ -32,7 +30,7 @@ class Function:
     @cached_property
     def shell(self) -> Message:
         """The FunctionDef without its nodes."""
-        return protos.FunctionDef.FromString(b"".join(gaps(memoryview(self.data), _NODE_DEF_FIELD)))
+        return protos.FunctionDef.FromString(b"".join(NodeIndex(self.data, in_function=True).others))
 
     @property
     def signature(self) -> Message:

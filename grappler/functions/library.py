@@ -28,7 +28,7 @@ from grappler_core.errors import StructureError
 from grappler_core.flags import EFFECT, PINNED, PURE, READS
 from grappler_core.graph import Graph
 from grappler_core.scan import index_library
-from grappler_core.wire import gaps, header
+from grappler_core.wire import header, split
 
 STATE = EFFECT | READS
 
@@ -47,7 +47,7 @@ class Library:
             ):
                 raise StructureError(f"duplicate function name {name!r}")
         self.catalog = Catalog(self.functions, model_ops)
-        self.shell = protos.FunctionDefLibrary.FromString(b"".join(gaps(data, _FUNCTION_FIELD)))
+        self.shell = protos.FunctionDefLibrary.FromString(split(data, _FUNCTION_FIELD)[1])
         self.gradients: dict[str, str] = {entry.function_name: entry.gradient_func for entry in self.shell.gradient}
         self.differentiable = differentiable
         # A SymbolicGradient derives its result from these bodies, op by op, so they stay as they are.

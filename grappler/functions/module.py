@@ -13,32 +13,33 @@ from grappler.graph.colocation import repair_colocation
 from grappler.graph.roles import inherent_roles
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit
-from grappler_core.scan import scan_graph
-from grappler_core.wire import gaps, header, split
+from grappler_core.scan import NodeIndex, scan_graph
+from grappler_core.wire import header, split
 
 if TYPE_CHECKING:
     from grappler.functions.shapes import ModuleShapes
 
-_NODE_FIELD, _LIBRARY_FIELD = 1, 2
+_LIBRARY_FIELD = 2
 
 
 class Module:
     def __init__(self, data: memoryview, model_ops: Iterable[Message] = (), differentiable: bool = False) -> None:
         """WireError or StructureError if `data` is no GraphDef. No node is a root yet."""
         libraries: list[Chunk] = []
-        others = b""
-        for fields in gaps(data, _NODE_FIELD):
+        others: list[bytes] = []
+        index = NodeIndex(data)
+        for fields in index.others:
             bodies, rest = split(fields, _LIBRARY_FIELD)
             libraries += bodies
-            others += rest
+            others.append(rest)
         self._has_library = bool(libraries)
-        self.shell = protos.GraphDef.FromString(others)  # versions, debug info and unknown fields
+        self.shell = protos.GraphDef.FromString(b"".join(others))  # versions, debug info and unknown fields
         library_data = libraries[0] if len(libraries) == 1 else b"".join(libraries)
         self.library = Library(memoryview(library_data), model_ops, differentiable)
         self.catalog = self.library.catalog
         self.functions_read = list(self.library.functions.values())
 
-        graph = scan_graph(self.catalog, data)
+        graph = scan_graph(self.catalog, index)
         self.library.load(self.library.named_by_graph(graph))
         self.top = Scope("", self.library.with_call_flags(graph))
         self.exported: list[Function] = []  # named from outside, by an object graph
