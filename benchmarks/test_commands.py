@@ -13,15 +13,18 @@ tf_keras = pytest.importorskip("tf_keras")
 
 LOAD_AND_CALL = """
 import sys, time, numpy as np, tensorflow as tf
-image = tf.constant(np.ones((1, 96, 96, 3), "f"))
+image = np.ones((1, 96, 96, 3), "f")
+tf.constant(0)  # starts the runtime
 start = time.perf_counter()
 if sys.argv[2] == "tf2":
     model = tf.saved_model.load(sys.argv[1])
-    model.signatures["serving_default"](image)
+    model.signatures["serving_default"](tf.constant(image))
 else:
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        signature = tf.compat.v1.saved_model.loader.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
-        session.run([out.name for out in signature.outputs.values()], {i.name: image.numpy() for i in signature.inputs.values()})
+        meta_graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], sys.argv[1])
+        signature = meta_graph.signature_def["serving_default"]
+        feed = {info.name: image for info in signature.inputs.values()}
+        session.run([info.name for info in signature.outputs.values()], feed)
 print(time.perf_counter() - start)
 """
 

@@ -28,7 +28,8 @@ def optimize(model: Any, **options: Any) -> Result:
     return run(model, Options.of(options))
 
 
-def run(model: Any, options: Options, progress: Progress | None = None) -> Result:
+def run(model: Any, options: Options, progress: Progress | None = None, for_graph_def: bool = False) -> Result:
+    """`for_graph_def`: the result will be written without its MetaGraph."""
     if options.verify:
         from grappler.verification.runtime import import_tensorflow
 
@@ -36,7 +37,7 @@ def run(model: Any, options: Options, progress: Progress | None = None) -> Resul
     elif ignored := [name for name in VERIFY_OPTIONS if getattr(options, name) != getattr(Options, name)]:
         raise InputError(f"the option {ignored[0]} is for verifying; give verify too")
     start = time.perf_counter()
-    jobs = load_jobs(model, options)
+    jobs = load_jobs(model, options, for_graph_def=for_graph_def)
     try:
         for job in jobs:
             job.run(progress)
@@ -56,7 +57,7 @@ def _verify(source: Any, jobs: list[Job], progress: Progress | None) -> dict[str
     return verdict.to_json()
 
 
-def load_jobs(source: Any, options: Options, journal: Journal | None = None) -> list[Job]:
+def load_jobs(source: Any, options: Options, journal: Journal | None = None, for_graph_def: bool = False) -> list[Job]:
     """One for each MetaGraph that the options choose."""
     notes: list[str] = []
     plan = make_plan(options, notes)
@@ -65,7 +66,9 @@ def load_jobs(source: Any, options: Options, journal: Journal | None = None) -> 
     model = read_model(source)
     model.notes += notes
     meta_graphs = select_meta_graphs(model, None if options.tags is None else list(options.tags))
-    return [Job.load(model, meta_graph, options, plan, journal) for meta_graph in meta_graphs]
+    return [
+        Job.load(model, meta_graph, options, plan, journal, for_graph_def=for_graph_def) for meta_graph in meta_graphs
+    ]
 
 
 def _job_of_item(item: GrapplerItem, options: Options, plan: Plan, notes: list[str]) -> Job:

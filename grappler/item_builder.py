@@ -21,7 +21,7 @@ from grappler.graph.edit import Edit
 from grappler.graph.facts import Shape
 from grappler.graph.kinds import Kind
 from grappler.graph.names import find_tensor, node_name
-from grappler.graph.tensors import MAX_EXPANDED_BYTES
+from grappler.graph.tensors import MAX_EXPANDED_BYTES, MAX_RANK
 from grappler.graph.traits import PLACEHOLDERS
 from grappler.item import GrapplerItem, fed_names, kept_names
 from grappler.metagraph import collections
@@ -33,6 +33,12 @@ from grappler.schema.messages import Message
 from grappler_core.flags import KEPT
 
 TABLE_INIT_SECONDS = 1800
+
+_FAKE_CYCLES: dict[int, list[Any]] = {
+    dtypes.FLOAT: [index / 10 for index in range(7)],
+    dtypes.INT64: list(range(7)),
+    dtypes.STRING: [b""],
+}
 
 
 @dataclass(kw_only=True)
@@ -224,7 +230,7 @@ def _fake_value(dtype: int, shape: Shape) -> Array | None:
     """Fit to feed. None for a type that numpy lacks, or an absurd size."""
     numpy_type = dtypes.to_numpy(dtype)
     sizes = [max(1, size) if isinstance(size, int) else 1 for size in shape or ()]
-    if numpy_type is None or math.prod(sizes) * numpy_type.itemsize > 4 * MAX_EXPANDED_BYTES or len(sizes) > 32:
+    if numpy_type is None or math.prod(sizes) * numpy_type.itemsize > 4 * MAX_EXPANDED_BYTES or len(sizes) > MAX_RANK:
         return None
-    cycle = {dtypes.FLOAT: np.arange(7) / 10, dtypes.INT64: np.arange(7), dtypes.STRING: [b""]}.get(dtype, [0])
-    return np.tile(np.array(cycle, numpy_type), math.prod(sizes) // len(cycle) + 1)[: math.prod(sizes)].reshape(sizes)
+    cycle = np.array(_FAKE_CYCLES.get(dtype, [0]), numpy_type)
+    return np.tile(cycle, math.prod(sizes) // len(cycle) + 1)[: math.prod(sizes)].reshape(sizes)

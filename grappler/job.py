@@ -44,9 +44,12 @@ class Job:
         plan: Plan,
         journal: Journal | None = None,
         differentiable: bool = False,
+        for_graph_def: bool = False,
     ) -> "Job":
         shell = protos.MetaGraphDef()
         shell.CopyFrom(meta_graph.shell)
+        if for_graph_def:
+            _forget_training(shell, options)
         differentiable |= shell.HasField("object_graph_def") and not options.for_serving
         data = meta_graph.data
         with blaming(model.label):
@@ -79,31 +82,12 @@ class Job:
             freeze(self, progress)
         self.mark_boundary()
         self.runs += run_plan(self.plan, self.context, progress)
-        if not self.has_fetches:
-            self._hint_at_outputs()
         collections.drop_stale_contexts(self.shell, self.module.graph_read, self.module.top.graph)
-
-    def _hint_at_outputs(self) -> None:
-        from grappler.survey import likely_outputs
-
-        hint = (
-            f"; likely outputs for --fetch: {', '.join(names[:5])}"
-            if (names := likely_outputs(self.module.top.graph))
-            else ""
-        )
-        self.model.notes.append(f"no output is known, so every node stays fetchable{hint}")
 
     def _keep_signatures(self) -> None:
         signatures.keep_signatures(self.shell, self.options.signature)
         object_graph.keep_serving_functions(self.shell, self.options.signature)
-        needed = (
-            *collections.VARIABLE_KEYS,
-            *collections.INIT_KEYS,
-            *collections.ASSET_KEYS,
-            *collections.CONTEXT_KEYS,
-        )
-        for key in self.shell.collection_def.keys() - needed:
-            del self.shell.collection_def[key]
+        collections.keep_only(self.shell, collections.LOADING_KEYS)
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -112,3 +96,12 @@ class Job:
     @property
     def outputs(self) -> dict[str, str]:
         return name_tensors(self.shell, "outputs", self.options.fetch)
+
+
+def _forget_training(meta_graph: Message, options: Options) -> None:
+    """A GraphDef has no objects or collections to dangle. Besides its outputs it needs only what sets it up."""
+    meta_graph.ClearField("object_graph_def")
+    if options.fetch or signatures.serving_keys(meta_graph):
+        collections.keep_only(meta_graph, collections.LOADING_KEYS)
+    if options.fetch and not options.for_serving:
+        signatures.keep_signatures(meta_graph, ())

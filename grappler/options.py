@@ -1,7 +1,5 @@
 """The options of `optimize`, declared once for the library, the command line and batch manifests."""
 
-# ruff: noqa: RUF009  (`_option` returns a dataclass field)
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path

@@ -7,12 +7,13 @@ from grappler.errors import InputError
 from grappler.formats import folders
 from grappler.formats.model import CarriedFile, Chunk, Container, Format, MetaGraph, Model
 from grappler.graph.attributes import shape_proto
-from grappler.graph.names import node_name, split_name, tensor_name
+from grappler.graph.names import find_tensor, tensor_name
 from grappler.graph.traits import PLACEHOLDERS, VARIABLES
 from grappler.job import Job
 from grappler.metagraph import signatures
 from grappler.metagraph.op_list import update_op_list
 from grappler.schema.messages import Message
+from grappler_core.prune import close_fanin
 
 
 def sole_job(jobs: list[Job]) -> Job:
@@ -67,17 +68,14 @@ def _shell(job: Job, container: Container) -> Message:
 
 
 def _signature_of_fetches(job: Job) -> Message:
-    from grappler_core.prune import close_fanin
-
     graph = job.module.top.graph
     facts = job.context.facts(graph)
-    needed = close_fanin(graph, roots=[graph.find(node_name(name)) for name in job.options.fetch])
+    needed = close_fanin(graph, roots=[find_tensor(graph, name, "fetch")[0] for name in job.options.fetch])
     inputs = [*job.options.feed, *(graph.name(node) for node in graph.with_ops(PLACEHOLDERS) if needed[node])]
     signature = protos.SignatureDef(method_name="tensorflow/serving/predict")
     for infos, names in ((signature.inputs, inputs), (signature.outputs, job.options.fetch)):
         for name in names:
-            node, port = graph.find(node_name(name)), split_name(name)[1]
-            assert node is not None
+            node, port = find_tensor(graph, name, "tensor")
             if graph.kind(node).n_inputs is None or graph.kind(node).output_types:
                 info = infos[name.removesuffix(":0")]
                 info.name, info.dtype = tensor_name(name), graph.kind(node).output_type(port)

@@ -88,7 +88,8 @@ def _load_pass(name: str) -> ModuleType:
 
 def _run_pass(name: str, run: Pass, plan: Plan, context: Context, changed: list[Scope]) -> Counter[str] | None:
     """Run it wherever it may find something new. Returns its rules' hits, or None if that was nowhere."""
-    context.pass_name, hits, verifies = name, None, os.environ.get("GRAPPLER_VERIFY_PASSES")
+    context.pass_name, verifies = name, os.environ.get("GRAPPLER_VERIFY_PASSES")
+    hits: Counter[str] | None = None
     for scope in context.module.scopes() if plan.optimize_functions else [context.module.top]:
         before = scope.graph
         if scope.settled.get(name) is before or before.n_nodes < plan.min_graph_nodes:

@@ -1,21 +1,27 @@
 """Figures about a graph that reports and `inspect` both show."""
 
 import heapq
+import re
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from grappler.functions.body import Scope
+from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.module import Module
 from grappler.graph.facts import Shape
 from grappler.graph.traits import PLACEHOLDERS
 from grappler.schema import dtypes
-from grappler_core.flags import CONST, EFFECT
+from grappler_core.flags import CONST, EFFECT, REF_OUTPUT
 from grappler_core.graph import Graph
 
 MAX_LIKELY_OUTPUTS = 20
 
-_BOOKKEEPING = ("Summary", "Save", "Restore", "IsInitialized", "IsVariable")
+_ASIDE_SCOPES = re.compile(
+    r"(^|/)(gradients|gradient_tape|save|Initializer|AssignMovingAvg)(_\d+)?/|/(switch_[tf]|pred_id)$"
+)
+_ASIDE_OPS = re.compile(r"Summary|Save|Restore|Initialized|Apply|Assign|^_(Send|Retval)$")
 
 
 def plain_shape(shape: Shape) -> list[int | None] | None:
@@ -48,20 +54,20 @@ def list_constants(module: Module, limit: int) -> list[dict[str, Any]]:
 
 
 def likely_outputs(graph: Graph) -> list[str]:
-    """Nodes that compute something which nothing reads. Those that follow from an input come first."""
+    """Nodes whose value nothing reads, gradients and summaries aside. Those that follow from an input come first."""
+    is_aside = np.array([bool(_ASIDE_SCOPES.search(graph.name(node))) for node in range(graph.n_nodes)], bool)
+    is_aside[graph.with_ops({op for op in graph.count_ops() if _ASIDE_OPS.search(op)})] = True
     is_read = np.zeros(graph.n_nodes, bool)
-    is_read[np.asarray(graph.producers)] = True
+    is_read[np.asarray(graph.producers)[np.repeat(~is_aside, np.diff(graph.indptr))]] = True
     from_input = graph.downstream_of(graph.with_ops(PLACEHOLDERS))
-    ends = sorted(np.flatnonzero(~is_read).tolist(), key=lambda node: not from_input[node])
-    names = []
-    for node in ends:
-        op, name = graph.op(node), graph.name(node)
-        is_bookkeeping = any(word in op for word in _BOOKKEEPING) or name.startswith(("save/", "save_", "gradients"))
-        has_value = graph.kind(node).n_inputs is None or (
-            graph.kind(node).output_types and not graph.flags(node) & EFFECT
-        )
-        if graph.inputs(node) and (has_value or "Call" in op) and not is_bookkeeping:
-            names.append(name)
-            if len(names) == MAX_LIKELY_OUTPUTS:
-                break
-    return names
+    ends = sorted(np.flatnonzero(~is_read & ~is_aside).tolist(), key=lambda node: not from_input[node])
+    return [graph.name(node) for node in islice((node for node in ends if _computes(graph, node)), MAX_LIKELY_OUTPUTS)]
+
+
+def _computes(graph: Graph, node: int) -> bool:
+    kind = graph.kind(node)
+    if not graph.inputs(node) or graph.flags(graph.inputs(node)[0][0]) & REF_OUTPUT:
+        return False
+    return kind.n_inputs is None or bool(
+        kind.output_types and (graph.flags(node) & USES_FUNCTION or not graph.flags(node) & EFFECT)
+    )

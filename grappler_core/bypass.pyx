@@ -151,7 +151,8 @@ cdef class _Bypasser:
         cdef bint carries_controls = self.controls.size() or n_inputs > 1 and self.ordering.size()
         if carries_controls and consumer_flags & (MERGE | RESULT):
             return GATES_MERGE
-        cdef int verdict = self._weigh(node, self.controls.size() + (self.ordering.size() if n_inputs > 1 else n_inputs))
+        cdef size_t n_handed_on = self.controls.size() + (self.ordering.size() if n_inputs > 1 else n_inputs)
+        cdef int verdict = self._weigh(node, n_handed_on)
         if verdict == BYPASSED:
             self._hand_on(node)
         return verdict

@@ -126,13 +126,12 @@ cdef class Dataflow:
         cdef Facts result = Facts()
         cdef vector[int32_t] fixed = vector[int32_t](graph.n_nodes, NONE)
         cdef vector[int32_t] joined = vector[int32_t](graph.n_nodes, NONE)  # a loop's Merge only ever widens
-        cdef int sweep
         cdef node_t node
         for node, facts in given.items():
             fixed[graph.check(node)] = self._intern(facts)
         result.dataflow = self
         result.outputs.assign(graph.n_nodes, NONE)
-        for sweep in range(MAX_SWEEPS):
+        for _ in range(MAX_SWEEPS):
             if self._sweep(graph, result.outputs, fixed, joined):
                 return result
         for node in range(graph.n_nodes):

@@ -16,7 +16,6 @@ from grappler_core.flags cimport (
     FED,
     GATES,
     INTACT,
-    MERGE,
     NEXT_ITERATION,
     PURE,
     READS,

@@ -19,7 +19,8 @@ def split_range(n_nodes: int) -> list[tuple[int, int]]:
 def run_all(tasks: Sequence[Callable[[], None]]) -> None:
     """Returns when all have ended. If several fail, the error is that of the first in order."""
     if len(tasks) == 1:
-        return tasks[0]()
+        tasks[0]()
+        return
     errors: dict[int, Exception] = {}
     pending = iter(list(enumerate(tasks)))
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 import tf_keras
 
 import grappler
+from support.cli import run_cli
 from support.graphs import assert_same, flag, floats, new_graph, noise, v1
 from support.saved_models import assert_serves_the_same, read_meta_graph, serve
 
@@ -117,6 +118,10 @@ def test_meta_graph_imports_restores_and_trains(tmp_path):
             session.run(v1.get_collection("train_op"), feed := {"x:0": 1.0, "p:0": True})
             losses.append(session.run(["loss:0", v1.get_collection("mine"), v1.trainable_variables()], feed))
     assert_same(*losses)
+
+    assert run_cli("optimize", tmp_path / "in.meta", "-o", tmp_path / "out.pb", "--fetch", "loss").status == 0
+    left = {node.name for node in v1.GraphDef.FromString((tmp_path / "out.pb").read_bytes()).node}
+    assert {"loss", "save/restore_all"} <= left and not {"GradientDescent", "collected"} & left
 
     grappler.optimize(tmp_path / "in.meta", fetch="loss").save(tmp_path / "folder")
     assert read_meta_graph(tmp_path / "folder").signature_def["serving_default"].inputs.keys() == {"x", "p"}

@@ -39,12 +39,10 @@ def command(model: str, as_json: bool, **given: Any) -> None:
 def _print_meta_graph(summary: dict[str, Any]) -> None:
     if summary["tags"]:
         say(f"tags: {', '.join(summary['tags'])}")
-    say(
-        f"nodes: {summary['nodes']:,}, of which {sum(summary['functions'].values()):,} in {len(summary['functions']):,} functions"
-    )
-    say(
-        f"weights: {format_bytes(summary['constant_bytes'])} in constants, {format_bytes(summary['variable_bytes'])} in variables"
-    )
+    functions = summary["functions"]
+    say(f"nodes: {summary['nodes']:,}, of which {sum(functions.values()):,} in {len(functions):,} functions")
+    constants, variables = format_bytes(summary["constant_bytes"]), format_bytes(summary["variable_bytes"])
+    say(f"weights: {constants} in constants, {variables} in variables")
     say(f"likely outputs: {', '.join(summary['likely_outputs']) or 'none'}")
     signature_rows = [
         (signature, side.removesuffix("s"), key, *_tensor_cells(tensor))

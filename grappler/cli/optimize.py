@@ -9,6 +9,7 @@ from grappler.cli.flags import option_flags
 from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
 from grappler.formats import writing
+from grappler.formats.model import Container
 from grappler.options import Options
 from grappler.report import comparison_rows, write_report
 
@@ -41,11 +42,12 @@ def command(
       grappler optimize model.ckpt.meta -o model.pb --freeze --fetch logits --bind is_training=false
     """
     options = Options.of(given)
-    writing.check_target(output, writing.output_format(output, format_name), force)
+    format = writing.output_format(output, format_name)
+    writing.check_target(output, format, force)
     if report_path is not None:
         _check_report_path(report_path, Path(model), output)
     with progress_line() as progress:
-        result = api.run(model, options, progress)
+        result = api.run(model, options, progress, for_graph_def=format.container is Container.GRAPH_DEF)
         report = result.report  # before saving, which may replace the input
         result.save(output, format_name, force)
     if report_path is not None:

@@ -1,5 +1,6 @@
 """--freeze: drop what only training needs, and make constants of the variables that nothing writes."""
 
+import time
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from grappler.graph.names import node_name
 from grappler.graph.traits import VARIABLES
 from grappler.job import Job
 from grappler.metagraph import collections, signatures
-from grappler.pipeline import Progress, run_plan
+from grappler.pipeline import PassRun, Progress, run_plan
 from grappler.schema import dtypes
 from grappler.survey import likely_outputs, plain_shape
 from grappler.wording import format_shape
@@ -33,6 +34,7 @@ def freeze(job: Job, progress: Progress | None) -> None:
     job.runs += run_plan(replace(job.plan, passes=first_passes, max_rounds=1), job.context, progress)
     if progress is not None:
         progress("reading the checkpoint")
+    start, n_nodes = time.perf_counter(), job.module.count_nodes()
     _Freezer(job, restorations).run()
 
     graph, shell, options = job.module.top.graph, job.shell, job.options
@@ -45,6 +47,8 @@ def freeze(job: Job, progress: Progress | None) -> None:
         named = [*options.feed, *options.keep, *job.new_inputs.values(), *collections.collected_names(shell, graph)]
         named += [*initializers.init_op_names(shell), *collections.asset_tensors(shell)]
         job.module.top.graph = name_after_keys(shell, graph, named)
+    job.mark_boundary()
+    job.runs.append(PassRun("freeze", 1, n_nodes, job.module.count_nodes(), time.perf_counter() - start, {}))
 
 
 def _keep_what_serves(job: Job) -> bool:
@@ -65,8 +69,7 @@ def _keep_what_serves(job: Job) -> bool:
     initializers.move_init_op_to_collection(shell)
     for field in ("saver_def", "object_graph_def"):
         shell.ClearField(field)
-    for key in shell.collection_def.keys() - {*collections.INIT_KEYS, *collections.ASSET_KEYS}:
-        del shell.collection_def[key]
+    collections.keep_only(shell, (*collections.INIT_KEYS, *collections.ASSET_KEYS))
 
     names = [*options.fetch, *options.keep, *(name for names in outputs.values() for name in names)]
     has_init_op = initializers.trim_init_ops(shell, module, initializers.find_nodes(module.top.graph, names))

@@ -97,14 +97,13 @@ class HandleTracer:
         for summary in summaries:
             escaped.update(label for index, label in arguments.items() if index in summary.escaped)
         # A While's outputs are its inputs or its body's results; those of an If or Case are any branch's.
-        ways = (
-            [{index: index for index in arguments}, summaries[1].results]
-            if op in WHILES
-            else [s.results for s in summaries]
-        )
+        ways = [summary.results for summary in summaries]
+        if op in WHILES:
+            ways[0] = {index: index for index in arguments}
+        by_argument: dict[Hashable, Hashable] = dict(arguments.items())
         outputs = {}
         for port in {port for way in ways for port in way}:
-            labels = {arguments.get(way.get(port)) for way in ways}  # type: ignore[arg-type]
+            labels = {by_argument.get(way.get(port)) for way in ways}
             if len(labels) > 1:
                 escaped.update(labels - {None})
             elif None not in labels:

@@ -1,5 +1,7 @@
 """Which of a model's init ops and assets its outputs need."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from grappler.deploy.restoring import resource_name
@@ -91,7 +93,9 @@ def trim_assets(meta_graph: Message, graph: Graph, roots: list[int]) -> None:
     def is_needed(name: str) -> bool:
         return any(needed[node] for node in find_nodes(graph, [name]))
 
-    lists = [(meta_graph.asset_file_def, lambda asset: asset.tensor_info.name)]
+    lists: list[tuple[Message, Callable[[Message], str]]] = [
+        (meta_graph.asset_file_def, lambda asset: asset.tensor_info.name)
+    ]
     if "saved_model_assets" in meta_graph.collection_def:
         packed = meta_graph.collection_def["saved_model_assets"].any_list.value
         lists.append((packed, lambda entry: AssetFileDef.FromString(entry.value).tensor_info.name))

@@ -11,6 +11,7 @@ from grappler.errors import InputError
 from grappler.graph.attributes import shape_proto
 from grappler.graph.edit import Edit, Tensor
 from grappler.graph.names import find_tensor, node_name, split_name
+from grappler.graph.shape_rules.dims import is_known, numbers
 from grappler.graph.tensors import MAX_EXPANDED_BYTES
 from grappler.graph.traits import ENTERS, EXITS, INPUTS
 from grappler.job import Job
@@ -87,8 +88,8 @@ def _bind(job: Job) -> set[str]:
             except ValueError as error:
                 raise InputError(f"--bind {name}: {error}") from None
             shape = job.module.shapes.declared_shape(edit.kind(node))
-            if value.ndim == 0 and shape and None not in shape:  # one value fills the tensor
-                value = np.broadcast_to(value, shape)
+            if value.ndim == 0 and shape and is_known(shape):  # one value fills the tensor
+                value = np.broadcast_to(value, numbers(shape))
             if not is_compatible(value.shape, shape) or value.nbytes > MAX_EXPANDED_BYTES:
                 raise InputError(f"--bind {name}: the value does not fit the shape {format_shape(plain_shape(shape))}")
             edit.replace(node, edit.store.constant(value), [])

@@ -17,6 +17,8 @@ from grappler_core.flags import EFFECT, IDENTITY, IDENTITY_N, PRESERVED, ROLES
 from grappler_core.graph import Graph
 
 _RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
+_NAMING_ATTRS = ("shared_name", "container")
+_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name of a resource that shares nothing
 
 
 class Saved(NamedTuple):
@@ -34,10 +36,9 @@ class Restoration(NamedTuple):
 def resource_name(graph: Graph, node: int) -> str:
     """Nodes with the same one share their state."""
     attrs = graph.kind(node).attrs
-    shared, container = attrs.get("shared_name"), attrs.get("container")
-    is_named = isinstance(shared, bytes) and shared and not shared.startswith(b"cd2c89b7-88b7")  # "anonymous"
-    name = shared.decode(errors="replace") if is_named else graph.name(node)
-    return f"{container.decode(errors='replace')}/{name}" if isinstance(container, bytes) and container else name
+    shared, container = (value if isinstance(value := attrs.get(name), bytes) else b"" for name in _NAMING_ATTRS)
+    name = shared.decode(errors="replace") if shared and shared != _ANONYMOUS else graph.name(node)
+    return f"{container.decode(errors='replace')}/{name}" if container else name
 
 
 def find_restorations(meta_graph: Message, module: Module) -> dict[str, Restoration]:

@@ -77,7 +77,8 @@ def asset_files(meta_graph: Message) -> list[Message]:
 
 def _read_bytes(data: memoryview, label: str) -> Model:
     detection.refuse_foreign(data, label)
-    n_bytes, notes = len(data), []
+    n_bytes = len(data)
+    notes: list[str] = []
     if encoding := detection.text_encoding(data):
         source = text.decode(data, encoding, label)
         container = detection.container_of_text(source, label)

@@ -126,9 +126,9 @@ def _serialized(model: Model) -> list[Chunk]:
 def _write_chunks(model: Model, chunks: list[Chunk], path: Path) -> None:
     with path.open("wb") as file:
         released_at = 0
-        for chunk in map(memoryview, chunks):
+        for chunk in chunks:
             for start in range(0, len(chunk), PIECE_BYTES):
-                file.write(chunk[start : start + PIECE_BYTES])
+                file.write(memoryview(chunk)[start : start + PIECE_BYTES])
                 if file.tell() - released_at >= PIECE_BYTES:
                     released_at = file.tell()
                     for source in model.mapped:

@@ -57,9 +57,9 @@ def fits(kind: Kind, types: list[tuple[tuple[int, ...], tuple[int, ...]]]) -> bo
 
 def functions_named(kind: Kind, catalog: Catalog) -> list[str]:
     """Every function that the op or an attribute names, however deeply."""
-    if kind.op in PARTITIONED_CALLS and kind.n_inputs is not None and not kind.attrs["f"].attrs:
-        if not any(isinstance(value, FunctionRef) for name, value in kind.attrs.items() if name != "f"):
-            return [kind.attrs["f"].name]
+    references = [value for value in kind.attrs.values() if isinstance(value, FunctionRef)]
+    if kind.op in PARTITIONED_CALLS and len(references) == 1 and not references[0].attrs:
+        return [references[0].name]  # the usual case, which needs no parsing
     return [*([kind.op] if is_direct_call(kind) else []), *functions_in_attrs(catalog.attr_protos(kind))]
 
 

@@ -234,6 +234,6 @@ class Library:
         shell.CopyFrom(self.shell)
         for entries, field in ((shell.gradient, "function_name"), (shell.registered_gradients, "gradient_func")):
             for index in reversed(range(len(entries))):
-                if (function := self.functions.get(getattr(entries[index], field))) and function not in kept:
+                if (named := self.functions.get(getattr(entries[index], field))) and named not in kept:
                     del entries[index]
         return [*chunks, serialize(shell)]

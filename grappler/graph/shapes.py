@@ -28,8 +28,7 @@ class ShapeAnalysis(Dataflow):
         from grappler.graph.shape_rules import RULE_ERRORS, SHAPE_RULES  # pruning alone never needs them
 
         super().__init__(UNKNOWN)
-        self._rules = SHAPE_RULES
-        self._rule_errors = (*RULE_ERRORS, KeyError)  # from a dtype that the op does not take
+        self._rules, self._rule_errors = SHAPE_RULES, RULE_ERRORS
         self._empty_shape_is_unknown = producer_version <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     def analyze(self, graph: Graph, given: Given | None = None) -> Facts:
@@ -90,7 +89,9 @@ def fact_of_constant(kind: Kind) -> Fact:
 
 def _as_numbers(fact: Fact) -> Fact:
     """Equal facts are interned as one, and True equals 1: as a size, it would then turn up in shapes."""
-    return fact._replace(elements=fact.elements and tuple([int(e) if isinstance(e, bool) else e for e in fact.elements]))
+    return fact._replace(
+        elements=fact.elements and tuple([int(e) if isinstance(e, bool) else e for e in fact.elements])
+    )
 
 
 def _agreed(rows: Iterable[tuple[Dim, ...] | None]) -> tuple[Dim, ...] | None:

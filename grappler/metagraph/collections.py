@@ -1,6 +1,6 @@
 """The nodes that a MetaGraph's collections name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -20,10 +20,16 @@ INIT_KEYS = (MAIN_OP_KEY, "legacy_init_op", "table_initializer")
 ASSET_KEYS = ("saved_model_assets", "asset_filepaths")
 # These list every node of a cond or a loop, for gradients that might be added later. They keep nothing alive.
 CONTEXT_KEYS = ("cond_context", "while_context")
+LOADING_KEYS = (*VARIABLE_KEYS, *INIT_KEYS, *ASSET_KEYS, *CONTEXT_KEYS)
 
 _MAX_DEPTH = 32
 _MAX_FIELDS = 1 << 30
 _BYTES = 2
+
+
+def keep_only(meta_graph: Message, keys: Iterable[str]) -> None:
+    for key in meta_graph.collection_def.keys() - keys:
+        del meta_graph.collection_def[key]
 
 
 def node_list(meta_graph: Message, key: str) -> list[str]:

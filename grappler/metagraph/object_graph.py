@@ -43,6 +43,8 @@ def keep_serving_functions(meta_graph: Message, signatures: Iterable[str]) -> No
     The other objects stay, under their ids, so that the checkpoint still matches.
     """
     objects = meta_graph.object_graph_def
+    if not objects.nodes:
+        return
     kept = {node_id for key, node_id in _signature_nodes(objects).items() if key in signatures}
     for node in objects.nodes:
         kept |= {node_id for name, node_id in _children(objects, node).items() if name in _RESOURCE_FUNCTIONS}

@@ -24,6 +24,7 @@ def render_report(report: dict[str, Any]) -> str:
             figure("Time", format_seconds(report["seconds"]), tag("span", in_passes, class_="faint")),
         ),
         section("Notes", _list(report["notes"])) if report["notes"] else None,
+        section("Verification", _list([verdict["summary"]])) if (verdict := report.get("verification")) else None,
         section("Passes", pass_chart(runs)) if runs else None,
         _ops(report),
         _constants(report["largest_constants"]),

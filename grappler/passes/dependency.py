@@ -58,7 +58,7 @@ def _group_controls(graph: Graph, place_of: Callable[[str], str], device_suffix:
     """Control inputs from one other place go through one NoOp there, so that one signal crosses over."""
     controls_before = np.concatenate([[0], np.cumsum(np.asarray(graph.ports) < 0)])
     edit = None
-    for node in np.flatnonzero(np.diff(controls_before[graph.indptr]) > 1).tolist():
+    for node in np.flatnonzero(np.diff(controls_before[np.asarray(graph.indptr)]) > 1).tolist():
         if not (own_place := place_of(graph.device(node))) or graph.flags(node) & RESULT:
             continue
         groups: dict[str, list[int]] = {}

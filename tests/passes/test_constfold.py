@@ -80,6 +80,14 @@ def test_flatten_with_an_unknown_batch():
     assert result.ops == {"Placeholder": 1, "Const": 1, "Reshape": 1, "Identity": 1}
 
 
+def test_true_is_not_taken_for_a_size_of_one():
+    with new_graph():
+        x = floats([None, 2])
+        is_pair = tf.equal(tf.shape(x)[1], 2)
+        rows = tf.fill([ops.Rank(input=x[0])], tf.shape(x)[1])
+        assert check([is_pair, rows], {x: noise(3, 2)}).ops.keys() == {"Const", "Placeholder"}
+
+
 def test_two_unknown_dimensions_stay_computed():
     with new_graph():
         x = floats([None, None])

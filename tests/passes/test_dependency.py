@@ -75,6 +75,14 @@ def test_branch_marker_stays():
         assert check(merged, [{x: 1.0, p: False}, {x: 1.0, p: True}], passes=["dependency"]).ops["Tanh"] == 1
 
 
+def test_call_that_reads_and_writes_is_no_mere_read():
+    with new_graph():
+        count = tf.Variable(1.0)
+        with tf.control_dependencies([tf.function(lambda: count.assign_add(count.read_value()))().op]):
+            result = check(count.read_value(), init=[count.initializer], passes=["dependency"])
+    assert result.ops["StatefulPartitionedCall"] == 1
+
+
 def test_control_inputs_from_another_device_are_grouped():
     there = [node(name, "Timestamp", device="/job:a/device:GPU:0") for name in "abc"]
     graph = graph_def(*there, node("out", "NoOp", "^a", "^b", "^c", device="/job:a/device:GPU:1"))

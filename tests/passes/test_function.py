@@ -252,6 +252,8 @@ def test_reachability_follows_gradients_and_implementations():
     graph = library_graph(4, lambda _: [])
     for index in (0, 2):
         graph.library.function[index].attr["api_implements"].s = b"negate"
+    graph.library.function[3].attr["api_implements"].s = b"negate"
+    graph.library.function[3].attr["backward_function_name"].s = b"f1"  # for training only
     graph.library.gradient.add(function_name="f0", gradient_func="f1")
     graph.library.gradient.add(function_name="f3", gradient_func="f1")
     library = grappler.optimize(graph, fetch="out").to_graph_def(v1.GraphDef).library

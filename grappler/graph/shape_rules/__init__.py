@@ -29,4 +29,4 @@ from grappler.graph.shape_rules.table import SHAPE_RULES
 
 __all__ = ["RULE_ERRORS", "SHAPE_RULES"]
 
-RULE_ERRORS = (ValueError, IndexError, TypeError, ZeroDivisionError)
+RULE_ERRORS = (ValueError, IndexError, TypeError, ZeroDivisionError, KeyError)

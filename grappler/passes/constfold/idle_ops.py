@@ -117,7 +117,7 @@ def drop_empty_parts(edit: RuleEdit, node: int) -> Outcome:
 
     def is_empty(part: tuple[int, int]) -> bool:
         value = edit.constant(part)
-        return value is not None and -value.ndim <= axis < value.ndim and value.shape[int(axis)] == 0
+        return value is not None and -value.ndim <= int(axis) < value.ndim and value.shape[int(axis)] == 0
 
     kept = [part for part in parts if not is_empty(part)]
     if len(kept) == 1:
