@@ -171,6 +171,11 @@ def test_fetched_nodes_keep_their_values(fetch):
     assert n_folds(optimized) == 0
 
 
+def test_batch_norm_whose_first_output_is_fetched_folds_under_its_name():
+    optimized = check_on(IMAGE, lambda x: fused(conv(x), name="norm")[0], fetch=["norm:0"])
+    assert optimized.nodes["norm"].op == "BiasAdd"
+
+
 def test_fed_filter_is_no_constant():
     x, weights = floats(IMAGE), tf.constant(noise(3, 3, 4, 5))
     assert n_folds(check(conv(x, weights) * 2.0, {x: noise(*IMAGE), weights: noise(3, 3, 4, 5, seed=1)})) == 0
