@@ -66,7 +66,9 @@ class Function:
 
     @property
     def has_seeded_stream(self) -> bool:
-        return any([kind.attrs.get("seed") or kind.attrs.get("seed2") for kind in self._stateful_kinds])
+        # A deterministic fractional pool without a seed picks one for good.
+        nodes = [kind.attrs for kind in self._stateful_kinds]
+        return any([attrs.get("seed") or attrs.get("seed2") or attrs.get("deterministic") is True for attrs in nodes])
 
     @property
     def n_nodes(self) -> int:

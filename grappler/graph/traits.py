@@ -66,6 +66,12 @@ _STATE = {
             IsVariableInitialized LookupTableFindV2 LookupTableSizeV2 LookupTableExportV2 ReadFile MatchingFiles"""),
         READS,
     ),
+    # These claim to be stateless, yet each node draws its own random numbers or fills its own cache.
+    **dict.fromkeys(
+        op_set("""FractionalAvgPool FractionalMaxPool ShuffleDataset ShuffleAndRepeatDataset SamplingDataset
+            CacheDataset"""),
+        EFFECT,
+    ),
     "NoOp": PURE,
 }
 # Old ops that pass state by string handles, and debug ops that write files, claim to be stateless.

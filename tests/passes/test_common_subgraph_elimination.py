@@ -59,3 +59,30 @@ def test_buffer_of_an_in_place_op_is_not_shared():
         x = floats([2, 1])
         updated = ops.InplaceUpdate(x=tf.identity(tf.tanh(x)), i=[0], v=[[5.0]])
         assert check([updated, tf.tanh(x)], {x: noise(2, 1)}).ops["Tanh"] == 2
+
+
+@pytest.mark.parametrize("in_calls", [False, True])
+@pytest.mark.parametrize("pool", [ops.FractionalAvgPool, ops.FractionalMaxPool])
+def test_fractional_pools_draw_their_own_regions(pool, in_calls):
+    def rows(x):
+        return pool(value=x, pooling_ratio=[1, 1.5, 1, 1]).row_pooling_sequence
+
+    rows = tf.function(rows) if in_calls else rows
+    with new_graph():
+        x = floats([1, 300, 1, 1])
+        check(tf.reduce_all(tf.equal(rows(x), rows(x))), {x: noise(1, 300, 1, 1)})
+
+
+def test_calls_share_the_regions_of_a_deterministic_fractional_pool():
+    rows = tf.function(lambda x: ops.FractionalMaxPool(value=x, pooling_ratio=[1, 1.5, 1, 1], deterministic=True)[1])
+    with new_graph():
+        x = floats([1, 300, 1, 1])
+        check(tf.reduce_all(tf.equal(rows(x), rows(-x))), {x: noise(1, 300, 1, 1)})
+
+
+@pytest.mark.parametrize(("seed", "reshuffles"), [(None, False), (3, True)])
+def test_shuffled_datasets_keep_their_own_generators(seed, reshuffles):
+    with new_graph():
+        numbers = tf.data.Dataset.range(50)
+        pairs = tf.data.Dataset.zip(tuple(numbers.shuffle(50, seed, reshuffles) for _ in "ab"))
+        assert check(tf.reduce_all(tf.equal(*pairs.batch(50).get_single_element()))).ops["ShuffleDataset"] == 2
