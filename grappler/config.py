@@ -52,7 +52,7 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     if options.config is not None and options.passes is not None:
         raise InputError("give either passes or a config, not both")
     if options.config is not None:
-        plan = _plan_of_config(_rewriter_config(options.config), notes)
+        plan = _plan_of_config(_rewriter_config(options.config, notes), notes)
     elif options.passes is not None:
         plan = Plan(options.passes, max_rounds=1)
     else:
@@ -77,9 +77,11 @@ def _check_names(names: Iterable[str]) -> None:
             )
 
 
-def _rewriter_config(config: Any) -> Message:
-    if isinstance(config, Path):
-        config = _read_config(config)
+def _rewriter_config(config: Any, notes: list[str]) -> Message:
+    if isinstance(path := config, Path):
+        config = _read_config(path)
+        if not config.ByteSize():
+            notes.append(f"{path} sets nothing, so the default passes run")
     if config.DESCRIPTOR.name == "ConfigProto":
         config = config.graph_options.rewrite_options
     if config.DESCRIPTOR.name != "RewriterConfig":

@@ -9,6 +9,9 @@ from grappler.schema.messages import POOL, Message
 MAX_TEXT_BYTES = 256 << 20  # parsing takes about a second a megabyte, and many times its size in memory
 
 _COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*$")
+_LONG_STRING_CHARACTERS = 1 << 14
+_COMMENT_OR_STRING = re.compile(r"""#[^\n]*+|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'""")
+_STRING_PIECE = re.compile(r"(?:[^\\]|\\(?:[0-7]{1,3}|x[0-9A-Fa-f]{1,2}|u\w{4}|U\w{8}|.)){1,4096}+")
 
 
 def decode(data: memoryview, encoding: str, label: str) -> str:
@@ -24,10 +27,19 @@ def decode(data: memoryview, encoding: str, label: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
+def _split_if_long(token: re.Match[str]) -> str:
+    """Protobuf's tokenizer takes 100 times a string's size in memory. Adjacent strings mean the same."""
+    text, quote = token[0], token[0][0]
+    if len(text) < _LONG_STRING_CHARACTERS or quote == "#":
+        return text
+    return " ".join(f"{quote}{piece}{quote}" for piece in _STRING_PIECE.findall(text, 1, len(text) - 1))
+
+
 def parse(text: str, message_class: Any, label: str, notes: list[str] | None = None) -> Message:
     """With `notes`, a field that we do not know is dropped and noted there; without, it is an error."""
     from google.protobuf import text_format  # slow to import
 
+    text = _COMMENT_OR_STRING.sub(_split_if_long, text)
     try:
         try:
             return text_format.Merge(text, message_class(), descriptor_pool=POOL)

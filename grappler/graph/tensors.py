@@ -13,6 +13,7 @@ from grappler_core.wire import header
 
 # A constant may declare a huge shape and list a few values. A larger one than this is never expanded.
 MAX_EXPANDED_BYTES = 64 << 20
+MAX_PADDING_BYTES = 64 << 10  # one value fills a shape at no cost; the last of several has to be repeated
 MAX_RANK = 32
 
 # TensorProto's repeated field for each type: number, bytes on the wire (0: varint), and type there.
@@ -47,8 +48,9 @@ def to_array(tensor: TensorValue) -> Array | None:
             return values.reshape(shape)
         if len(values) > size or size * dtype.itemsize > MAX_EXPANDED_BYTES:
             return None
-        if len(values) > 1:  # the last value repeats
-            return np.pad(values, (0, size - len(values)), "edge").reshape(shape)
+        if len(values) > 1:
+            is_small = (size - len(values)) * dtype.itemsize <= MAX_PADDING_BYTES + values.nbytes
+            return np.pad(values, (0, size - len(values)), "edge").reshape(shape) if is_small else None
         filler = values[0] if len(values) else b"" if tensor.dtype == dtypes.STRING else 0
         return np.broadcast_to(np.array(filler, dtype), shape)
     except ValueError:  # the content does not fit the shape, or holds packed strings

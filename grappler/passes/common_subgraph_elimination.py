@@ -58,7 +58,7 @@ def _sample(kind: Kind) -> Hashable:
 
 def _digest(kind: Kind) -> Hashable:
     value = kind.value
-    if value is None or value.size <= SAMPLE_ELEMENTS:
+    if value is None or value.size <= SAMPLE_ELEMENTS or not any(value.strides):  # the sample told all
         return 0
     if value.dtype == object:
         return _bits(value)

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import random
 import zipfile
 
 import pytest
@@ -141,7 +142,15 @@ def test_unknown_field_in_text_is_dropped_with_a_note():
     assert "NodeDef.colour" in result.report["notes"][0]
 
 
-def test_huge_declared_constant_is_never_expanded():
-    value = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 1 << 40}]}, "float_val": [1, 2]}}
-    result = grappler.optimize(graph_def(node("c", "Const", value=value), node("out", "Neg", "c")), fetch="out")
-    assert result.report["ops_after"] == {"Const": 1, "Neg": 1}
+@pytest.mark.parametrize("size", [1 << 20, 1 << 40])
+def test_huge_declared_constant_is_never_expanded(size):
+    value = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": size}]}, "float_val": [1, 2]}}
+    result = grappler.optimize(graph_def(node("c", "Const", value=value), node("out", "Unique", "c")), fetch="out")
+    assert result.report["ops_after"] == {"Const": 1, "Unique": 1}
+
+
+def test_long_string_in_text_keeps_every_byte():
+    content = random.Random(0).randbytes(200_000)
+    graph = graph_def(node("c", "Const", value={"tensor": {"dtype": 4, "tensor_content": content}}))
+    text = f"# a lone ' in a comment\n{text_format.MessageToString(graph)}"
+    assert grappler.optimize(text.encode(), passes=[]).to_graph_def() == graph
