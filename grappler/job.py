@@ -28,6 +28,7 @@ class Job:
     module: Module
     context: Context
     n_bytes_read: int
+    for_graph_def: bool  # it will be written without its MetaGraph
     extra: Boundary = field(default_factory=Boundary)  # what is kept besides what the shell and the options name
     runs: list[PassRun] = field(default_factory=list)
     new_inputs: dict[str, str] = field(default_factory=dict)  # the placeholder for each tensor of --cut-at
@@ -50,13 +51,17 @@ class Job:
         shell.CopyFrom(meta_graph.shell)
         if for_graph_def:
             _forget_training(shell, options)
-        differentiable |= shell.HasField("object_graph_def") and not options.for_serving
+        elif not options.for_serving:  # tf.saved_model.load gives a model that can be fine-tuned
+            has_trainables = "trainable_variables" in shell.collection_def
+            differentiable |= shell.HasField("object_graph_def") or (has_trainables and model.is_saved_model)
         data = meta_graph.data
         with blaming(model.label):
             module = Module(data, meta_graph.shell.meta_info_def.stripped_op_list.op, differentiable)
         if not module.top.graph.n_nodes and model.path is not None and not module.library.functions:
             raise InputError(f"{model.label} holds no nodes: it is truncated, or no TensorFlow model")
-        return cls(model, options, plan, shell, module, Context(module, plan.settings, journal), len(data))
+        return cls(
+            model, options, plan, shell, module, Context(module, plan.settings, journal), len(data), for_graph_def
+        )
 
     def mark_boundary(self) -> None:
         """Tell the module what must survive, as things stand."""
@@ -82,6 +87,10 @@ class Job:
             freeze(self, progress)
         self.mark_boundary()
         self.runs += run_plan(self.plan, self.context, progress)
+        if options.freeze and self.for_graph_def:
+            from grappler.deploy.importers import forbid_lowering
+
+            forbid_lowering(self.module)
         collections.drop_stale_contexts(self.shell, self.module.graph_read, self.module.top.graph)
 
     def _keep_signatures(self) -> None:

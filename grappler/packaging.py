@@ -34,7 +34,7 @@ def package(jobs: list[Job], graphs: list[list[Chunk]], format: Format) -> Model
     model = Model(format, [], mapped=source.mapped, shell=source.shell)
     if container is not Container.SAVED_MODEL:
         check_stateless(sole_job(jobs))
-        if source.format.container is Container.SAVED_MODEL and _has_variables(jobs[0]):
+        if source.is_saved_model and _has_variables(jobs[0]):
             model.notes.append("the variables' values are not part of one file; --freeze makes them constants")
     for job, chunks in zip(jobs, graphs, strict=True):
         model.meta_graphs.append(MetaGraph(_shell(job, container), chunks))
@@ -93,7 +93,7 @@ def _carried(job: Job, notes: list[str]) -> dict[Path, CarriedFile]:
         return carried
     prefix = options.checkpoint or folders.default_checkpoint(job.model)
     if prefix is None or not Path(f"{prefix}.index").is_file():
-        if job.model.format.container is not Container.SAVED_MODEL:
+        if not job.model.is_saved_model:
             notes.append("the model has variables but no checkpoint, so they have no values; see --checkpoint")
         return carried
     for file in sorted(prefix.parent.iterdir()):

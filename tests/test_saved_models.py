@@ -63,6 +63,34 @@ def test_gradients_through_control_flow_stay(module_folder, tmp_path):
     )
 
 
+def test_v1_saved_model_keeps_its_gradients(tmp_path):
+    with new_graph(), v1.Session() as session:
+        x, weight = floats(), tf.Variable(3.0)
+        session.run(weight.initializer)
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "in"), {"x": x}, {"y": x * weight * tf.stop_gradient(weight)}
+        )
+    grappler.optimize(tmp_path / "in").save(tmp_path / "out")
+    model = tf.saved_model.load(tmp_path / "out")
+    with tf.GradientTape() as tape:
+        y = model.signatures["serving_default"](tf.constant(1.0))["y"]
+    assert tape.gradient(y, model.variables) == [3.0]
+
+
+def test_static_shape_that_a_gradient_needs_stays(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int32)])
+    def norm(shape):
+        matrix = tf.identity(tf.reshape(module.weight, shape))
+        matrix.set_shape([1, 2])
+        return tf.linalg.svd(matrix)[0]
+
+    module = tf.Module()
+    module.weight, module.norm = tf.Variable([3.0, 4.0]), norm
+    tf.saved_model.save(module, tmp_path / "in")
+    grappler.optimize(tmp_path / "in").save(tmp_path / "out")
+    assert_same(gradient(tmp_path / "out", lambda model: model.norm([1, 2])), np.float32([0.6, 0.8]))
+
+
 def test_custom_gradient_stays(tmp_path):
     module = tf.Module()
     module.weight = tf.Variable(3.0)

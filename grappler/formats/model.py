@@ -77,6 +77,10 @@ class Model:
     notes: list[str] = field(default_factory=list)  # what a user should hear of how it was read
 
     @property
+    def is_saved_model(self) -> bool:
+        return self.format.container is Container.SAVED_MODEL
+
+    @property
     def label(self) -> str:
         return str(self.path or "the model")
 

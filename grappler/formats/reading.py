@@ -55,7 +55,7 @@ def _read_path(path: Path) -> Model:
         raise InputError(f"{file.path} is larger than {MAX_FILE_BYTES >> 30} GiB")
     model = _read_bytes(file.data, str(file.path))
     model.path, model.mapped, model.notes = file.path, [file], notes + model.notes
-    if model.format.container is Container.SAVED_MODEL and file.path.name.lower() in folders.GRAPH_FILES:
+    if model.is_saved_model and file.path.name.lower() in folders.GRAPH_FILES:
         model.path = file.path.parent
         model.carried = folders.list_carried(model.path)
         for meta_graph in model.meta_graphs:

@@ -80,7 +80,7 @@ def write_model(model: Model, target: Path) -> int:
     """Returns the size of the graph's file."""
     chunks = _serialized(model)
     with atomic.replacing(target) as temporary:
-        if model.format.container is Container.SAVED_MODEL:
+        if model.is_saved_model:
             temporary.mkdir()
             _write_companions(model, temporary)
             # Last, and under its name only when whole: until then the folder is no model.

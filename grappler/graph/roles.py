@@ -12,8 +12,11 @@ def inherent_roles(graph: Graph, differentiable: bool) -> dict[int, int]:
         roles |= dict.fromkeys(owners, PINNED)
     if not differentiable:
         return roles
-    for result in graph.having(RESULT):  # TensorFlow's gradients of If and While expect a tensor of its own for each
-        roles |= {node: PRESERVED for node, _ in graph.inputs(result) if graph.flags(node) & IDENTITY}
+    if graph.any_flags & RESULT:
+        # TensorFlow's gradients of If and While expect a tensor of its own for each result, and others need the
+        # static shape that `set_shape` leaves on an Identity. Nobody differentiates a restore.
+        identities = (node for node in graph.having(IDENTITY) if graph.inputs(node))
+        roles |= {node: PRESERVED for node in identities if graph.op(graph.inputs(node)[0][0]) != "RestoreV2"}
     # The gradient that a call names is just that of its body.
     overridden = [
         node

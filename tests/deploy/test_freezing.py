@@ -49,6 +49,9 @@ def test_variables_freeze_through_calls_loops_branches_and_gathers(tmp_path):
     assert_serves_the_same(source, tmp_path / "out", calls)
     assert not (tmp_path / "out" / "variables").exists()
 
+    assert run_cli("optimize", source, "-o", tmp_path / "out.pb", "--freeze", "--verify").status == 0
+    assert b"_lower_using" in result.result.to_bytes() and b"_lower_using" not in (tmp_path / "out.pb").read_bytes()
+
 
 def test_variables_that_a_branch_chooses_between_stay(tmp_path):
     module = tf.Module()

@@ -1,0 +1,19 @@
+"""What other importers need of a frozen file."""
+
+from grappler.functions.module import Module
+from grappler.graph.edit import Edit
+from grappler.graph.traits import CASES, IFS, WHILES
+
+_LOWERING = "_lower_using_switch_merge"
+
+
+def forbid_lowering(module: Module) -> None:
+    """tf2onnx runs TensorFlow's Grappler first, and cannot convert the Switches that it would lower a While to."""
+    for scope in module.scopes():
+        if nodes := [
+            node for node in scope.graph.with_ops(IFS | CASES | WHILES) if _LOWERING in scope.graph.kind(node).attrs
+        ]:
+            edit = Edit(scope.graph)
+            for node in nodes:
+                edit.rewrite(node, module.library.settle(module.catalog.modified(edit.kind(node), without=[_LOWERING])))
+            scope.graph = edit.commit()
