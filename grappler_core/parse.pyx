@@ -169,10 +169,13 @@ cdef class Parser:
             if colon != NULL:
                 output = span_of(colon + 1, name.data + name.size - colon - 1)
                 name.size = colon - name.data
-        cdef uint32_t hash = hash_of(self.names, name, 0)
-        cdef node_t producer = self.recent_nodes[hash & self.recent_mask]
-        if producer == NONE or self.in_function or not equal(key_of(self.names, producer), name):
-            self.references.push_back(Reference(node, self.producers.size(), hash, text, name, output))
+        cdef uint32_t hash
+        cdef node_t producer = node - 1  # most often, and then no hash is needed
+        if self.in_function or node == self.start or not equal(key_of(self.names, producer), name):
+            hash = hash_of(self.names, name, 0)
+            producer = self.recent_nodes[hash & self.recent_mask]
+            if producer == NONE or self.in_function or not equal(key_of(self.names, producer), name):
+                self.references.push_back(Reference(node, self.producers.size(), hash, text, name, output))
         self.producers.push_back(producer)
         self.ports.push_back(<int32_t> port)
         return 0

@@ -168,13 +168,15 @@ cdef int _count_fanout(Graph graph, const uint8_t[::1] verdicts, vector[Fanout]&
                        vector[node_t]& last_control) except -1 nogil:
     cdef node_t node, producer
     cdef edge_t edge
+    cdef bint is_reached
     for node in range(graph.n_nodes):
-        for edge in range(graph.indptr[node], graph.indptr[node + 1] if verdicts[node] else 0):
+        is_reached = verdicts[node] != UNREACHED
+        for edge in range(graph.indptr[node], graph.indptr[node + 1]):
             producer = graph.producers[edge]
             if graph.ports[edge] != CONTROL:
-                fanouts[producer].n_data += 1
-                fanouts[producer].data_flags |= graph.node_flags[node]
-            elif last_control[producer] != node:
+                fanouts[producer].n_data += is_reached
+                fanouts[producer].data_flags |= graph.node_flags[node] * is_reached
+            elif is_reached and last_control[producer] != node:
                 fanouts[producer].n_control += 1
                 last_control[producer] = node
     return 0
