@@ -2,6 +2,7 @@
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,6 +36,14 @@ def test_two_jobs_against_one(benchmark, zoo, tmp_path):
 
     one, two = seconds_with(1), benchmark.pedantic(seconds_with, (2,))
     benchmark.extra_info.update(one_job_seconds=one, two_jobs_seconds=two, speedup=one / two)
+    benchmark.extra_info["speedup_of_a_bare_loop"] = 2 * seconds_of_loops(1) / seconds_of_loops(2)
+
+
+def seconds_of_loops(n_processes):
+    """What two of this machine's cores give at best: virtual ones may share a real one."""
+    loop = "for _ in range(100): {str(number): [number] for number in range(100_000)}"
+    with ThreadPoolExecutor(n_processes) as pool:
+        return max(seconds for seconds, _ in pool.map(run_python, [loop] * n_processes))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -38,8 +38,9 @@ def test_small_graph_beside_importing_tensorflow(benchmark, tmp_path):
     benchmark.extra_info.update(seconds=ours, import_seconds=theirs, times_as_fast=theirs / ours)
 
 
-def test_memory_of_pruning_512_mib(benchmark, tmp_path):
-    (tmp_path / "in.pb").write_bytes(workloads.heavy(512))
+@pytest.mark.parametrize("n_constants", [32, 1024])
+def test_memory_of_pruning_512_mib(benchmark, tmp_path, n_constants):
+    (tmp_path / "in.pb").write_bytes(workloads.heavy(n_constants))
     arguments = ("optimize", tmp_path / "in.pb", "-o", tmp_path / "out.pb", "--fetch", "out", "--passes", "pruning")
     seconds, peak = benchmark.pedantic(run_command, arguments)
     benchmark.extra_info.update(seconds=seconds, peak_mib=peak, of_file_size=peak / 512)
@@ -75,11 +76,19 @@ def test_default_pipeline_on_mobilenet(benchmark, mobilenet):
 
 
 @pytest.mark.parametrize("loader", ["tf2", "v1"])
-@pytest.mark.parametrize(
-    "options", [{}, {"signature": "serving_default"}, {"freeze": True}], ids=["default", "signature", "freeze"]
-)
-def test_load_and_first_call_of_mobilenet(benchmark, mobilenet, tmp_path, options, loader):
-    grappler.optimize(mobilenet, **options).save(tmp_path / "out")
-    (before,) = run_python(LOAD_AND_CALL, mobilenet, loader)[1]
-    (after,) = benchmark.pedantic(run_python, (LOAD_AND_CALL, tmp_path / "out", loader))[1]
-    benchmark.extra_info.update(original_seconds=before, seconds=after, times_as_fast=before / after)
+def test_load_and_first_call_of_mobilenet(benchmark, mobilenet, tmp_path, loader):
+    folders = {"original": mobilenet}
+    for name, options in {
+        "default": {},
+        "signature": {"signature": "serving_default"},
+        "freeze": {"freeze": True},
+    }.items():
+        grappler.optimize(mobilenet, **options).save(folders.setdefault(name, tmp_path / name))
+
+    def load_each():  # in turns, so that a slow spell of the machine meets them all
+        return [run_python(LOAD_AND_CALL, folder, loader)[1][0] for folder in folders.values()]
+
+    best = np.min([load_each(), benchmark.pedantic(load_each)], axis=0)
+    benchmark.extra_info.update(
+        {f"{name}_seconds": float(seconds) for name, seconds in zip(folders, best, strict=True)}
+    )

@@ -6,18 +6,12 @@ from benchmarks import workloads
 from benchmarks.process import run_python
 from grappler.pipeline import PASS_NAMES
 
-SMALL, LARGE, MAX_GROWTH = 20_000, 200_000, 15
+MAX_GROWTH = 15
 MIN_MIB = 2  # less is the allocator's noise
-SHAPES = [
-    "residual",
-    "identity_chain",
-    "wide",
-    "training",
-    "equal_constants",
-    "foldable",
-    "many_functions",
-    "many_bodies",
-]
+SHAPES = {  # and their smaller size
+    **dict.fromkeys(("residual", "identity_chain", "wide", "training", "equal_constants"), 20_000),
+    **dict.fromkeys(("foldable", "many_functions", "many_bodies"), 4_000),
+}
 MEASURE = """
 import sys, time, grappler
 from pathlib import Path
@@ -41,7 +35,8 @@ def test_growth(benchmark, tmp_path, shape, passes):
             (tmp_path / str(size)).write_bytes(getattr(workloads, shape)(size))
         return run_python(MEASURE, tmp_path / "100", tmp_path / str(n_nodes), *passes.split())[1]
 
-    (small_mib, small_seconds), (large_mib, large_seconds) = measure(SMALL), benchmark.pedantic(measure, (LARGE,))
+    small_mib, small_seconds = measure(SHAPES[shape])
+    large_mib, large_seconds = benchmark.pedantic(measure, (10 * SHAPES[shape],))
     growth = {"time_growth": large_seconds / small_seconds, "memory_growth": large_mib / max(small_mib, MIN_MIB)}
     benchmark.extra_info.update(growth, seconds=large_seconds)
     assert max(growth.values()) <= MAX_GROWTH

@@ -151,7 +151,7 @@ def many_bodies(graph, nodes, x, n):
 
 @workload
 def heavy(graph, nodes, x, n):
-    """`n` MiB of weights."""
-    for index in range(n // 8):
-        x = nodes.add("Mul", x, nodes.add("Identity", nodes.constant(np.full((1 << 19, 4), index))))
+    """512 MiB of weights, in `n` constants."""
+    for index in range(n):
+        x = nodes.add("Mul", x, nodes.add("Identity", nodes.constant(np.full(((1 << 25) // n, 4), index))))
     return [x]

@@ -9,7 +9,7 @@ from typing import Any
 from grappler._version import __version__
 from grappler.formats import atomic
 from grappler.job import Job
-from grappler.survey import likely_outputs, list_constants
+from grappler.survey import hint_at_outputs, list_constants
 from grappler.wording import format_bytes
 
 FORMAT_VERSION = 1
@@ -24,8 +24,7 @@ def make_report(jobs: list[Job], n_bytes_after: int, seconds: float) -> dict[str
     constants = [constant for job in jobs for constant in list_constants(job.module, N_LARGEST_CONSTANTS)]
     model = jobs[0].model
     if unfetched := next((job for job in jobs if not job.has_fetches), None):
-        likely = ", ".join(likely_outputs(unfetched.module.top.graph)[:5])
-        hint = f"; likely outputs for --fetch: {likely}" if likely else ""
+        hint = hint_at_outputs(unfetched.module.top.graph)
         model.notes.append(f"no output is known, so every node stays fetchable{hint}")
     return {
         "version": FORMAT_VERSION,

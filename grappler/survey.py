@@ -64,6 +64,12 @@ def likely_outputs(graph: Graph) -> list[str]:
     return [graph.name(node) for node in islice((node for node in ends if _computes(graph, node)), MAX_LIKELY_OUTPUTS)]
 
 
+def hint_at_outputs(graph: Graph) -> str:
+    """A clause to end a message with, or nothing."""
+    names = likely_outputs(graph)[:5]
+    return f"; likely outputs for --fetch: {', '.join(names)}" if names else ""
+
+
 def _computes(graph: Graph, node: int) -> bool:
     kind = graph.kind(node)
     if not graph.inputs(node) or graph.flags(graph.inputs(node)[0][0]) & REF_OUTPUT:

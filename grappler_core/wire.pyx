@@ -164,6 +164,19 @@ def split(data, uint32_t number):
     return bodies, <bytes> others
 
 
+def next_large_field(data, Py_ssize_t offset, Py_ssize_t min_size):
+    """(start, end) of the body of the first field from `offset` on that has `min_size` bytes; None if none has."""
+    cdef const uint8_t[::1] view = data
+    if not 0 <= offset < view.shape[0]:
+        return None
+    cdef Span rest = span_of(&view[offset], view.shape[0] - offset)
+    cdef Field field
+    while next_field(&rest, &field):
+        if field.tag & 7 == BYTES and field.body.size >= min_size:
+            return field.body.data - &view[0], rest.data - &view[0]
+    return None
+
+
 def peek(data, Py_ssize_t limit):
     """(number, wire type, body) of a message's first `limit` fields, up to the first broken one."""
     cdef const uint8_t[::1] view = data

@@ -21,7 +21,7 @@ from grappler.job import Job
 from grappler.metagraph import collections, signatures
 from grappler.pipeline import PassRun, Progress, run_plan
 from grappler.schema import dtypes
-from grappler.survey import likely_outputs, plain_shape
+from grappler.survey import hint_at_outputs, plain_shape
 from grappler.wording import format_shape
 from grappler_core.flags import PRESERVED, REF_OUTPUT
 
@@ -61,10 +61,7 @@ def _keep_what_serves(job: Job) -> bool:
         fetched = set(map(node_name, options.fetch))
         outputs = {key: names for key, names in outputs.items() if fetched.issuperset(map(node_name, names))}
     if not outputs and not options.fetch:
-        likely = ", ".join(likely_outputs(module.top.graph)[:5])
-        raise InputError(
-            f"--freeze needs --fetch, since the model has no signature{f'; likely outputs: {likely}' * bool(likely)}"
-        )
+        raise InputError(f"--freeze needs --fetch, since the model has no signature{hint_at_outputs(module.top.graph)}")
     signatures.keep_signatures(shell, outputs)
     initializers.move_init_op_to_collection(shell)
     for field in ("saver_def", "object_graph_def"):
@@ -91,59 +88,49 @@ class _Freezer:
         return Checkpoint(prefix)
 
     def run(self) -> None:
-        job, edit, graph = self._job, self._edit, self._edit.graph
-        names = {node: resource_name(graph, node) for node in initializers.resource_nodes(graph)}
-        variables = {
-            node: name for node, name in names.items() if graph.op(node) in VARIABLES and edit.kind(node).n_inputs == 0
-        }
-        tracer = HandleTracer(job.module.library)
+        edit, graph = self._edit, self._edit.graph
+        resources = {node: resource_name(graph, node) for node in initializers.resource_nodes(graph)}
+        variables = {node: name for node, name in resources.items() if self._is_variable(node)}
+        tracer = HandleTracer(self._job.module.library)
         flow = tracer.trace(edit, {(node, 0): name for node, name in variables.items()})
-        in_use = flow.escaped | self._shared_with_functions()
-        in_use |= {
-            label
-            for (node, _), label in flow.labels.items()
-            if graph.flags(node) & (PRESERVED | REF_OUTPUT) == PRESERVED
-        }
+        # A fetched reference is read like any other, but a fetched handle must stay a handle.
+        fetched = (tensor for tensor in flow.labels if graph.flags(tensor[0]) & (PRESERVED | REF_OUTPUT) == PRESERVED)
+        written = flow.escaped | set(map(flow.labels.get, fetched)) | self._held_by_functions(set(variables.values()))
 
-        frozen = {node: name for node, name in variables.items() if name in self._restorations and name not in in_use}
-        types: dict[Hashable, int] = {name: edit.attrs(node)["dtype"] for node, name in frozen.items()}
+        frozen = {node: name for node, name in variables.items() if name in self._restorations and name not in written}
         constants = {node: edit.store.stored_constant(*self._read(node, name)[0]) for node, name in frozen.items()}
-        tracer.convert(edit, flow, types)
+        tracer.convert(edit, flow, {name: edit.attrs(node)["dtype"] for node, name in frozen.items()})
         for node, constant in constants.items():
             edit.rewrite(node, constant)
+        self._save({name: node for node, name in resources.items() if node not in frozen}, written)
+        self._job.module.top.graph = edit.commit()
+        if frozen or self._job.new_checkpoint:
+            self._job.model.mapped += self._checkpoint.files
 
-        staying = {name: node for node, name in reversed(names.items()) if node not in frozen}
-        saved = {}
-        for name, node in reversed(staying.items()):
-            if name in self._restorations:
-                if not can_save(edit, node, self._restorations[name].kind):
-                    raise InputError(
-                        f"cannot freeze: the saver restores {name!r}, a {graph.op(node)}, in a way of its own"
-                    )
-                saved[node] = self._restorations[name].kind, self._read(node, name)
-            if node in variables:
-                job.state.append(f"the variable {name!r} ({'written' if name in in_use else 'not in the checkpoint'})")
-            elif node in saved:
-                job.state.append(f"the table {name!r}")
-        job.new_checkpoint = add_saver(
-            edit, job.shell, saved, sorted(node for node in staying.values() if node in variables)
-        )
-        job.module.top.graph = edit.commit()
-        if frozen or saved:
-            job.model.mapped += self._checkpoint.files
+    def _is_variable(self, node: int) -> bool:
+        return self._edit.op(node) in VARIABLES and self._edit.kind(node).n_inputs == 0
 
-    def _shared_with_functions(self) -> set[Hashable]:
+    def _held_by_functions(self, at_top: set[str]) -> set[str]:
         """A function can reach a variable by its name alone."""
         bodies = [scope.graph for scope in self._job.module.scopes() if scope.name]
-        names: set[Hashable] = {resource_name(body, node) for body in bodies for node in body.with_ops(VARIABLES)}
-        missing = names & self._restorations.keys()
-        if missing := missing - {
-            resource_name(self._edit.graph, node) for node in self._edit.graph.with_ops(VARIABLES)
-        }:
-            raise InputError(
-                f"cannot freeze the variable {min(map(str, missing))!r}: only a function that is not inlined holds it"
-            )
+        names = {resource_name(body, node) for body in bodies for node in body.with_ops(VARIABLES)}
+        if hidden := (names & self._restorations.keys()) - at_top:
+            raise InputError(f"cannot freeze the variable {min(hidden)!r}: only a function that stays holds it")
         return names
+
+    def _save(self, staying: dict[str, int], written: set[Hashable]) -> None:
+        """Give the resources that stay a saver, and list them for the message that refuses one file."""
+        job, edit, saved = self._job, self._edit, {}
+        for name, node in staying.items():
+            if restoration := self._restorations.get(name):
+                if not can_save(edit, node, restoration.kind):
+                    raise InputError(f"cannot freeze {name!r}: the saver restores a {edit.op(node)} in its own way")
+                saved[node] = restoration.kind, self._read(node, name)
+            if self._is_variable(node):
+                job.state.append(f"the variable {name!r} ({'written' if name in written else 'not in the checkpoint'})")
+            elif node in saved:
+                job.state.append(f"the table {name!r}")
+        job.new_checkpoint = add_saver(edit, job.shell, saved, list(filter(self._is_variable, staying.values())))
 
     def _read(self, node: int, name: str) -> list[StoredTensor]:
         tensors = []

@@ -55,6 +55,10 @@ def _read_path(path: Path) -> Model:
         raise InputError(f"{file.path} is larger than {MAX_FILE_BYTES >> 30} GiB")
     model = _read_bytes(file.data, str(file.path))
     model.path, model.mapped, model.notes = file.path, [file], notes + model.notes
+    for meta_graph in () if model.format.is_text else model.meta_graphs:
+        for graph in meta_graph.chunks:
+            with blaming(model.label):
+                file.fence_off_weights(memoryview(graph))
     if model.is_saved_model and file.path.name.lower() in folders.GRAPH_FILES:
         model.path = file.path.parent
         model.carried = folders.list_carried(model.path)

@@ -41,10 +41,9 @@ class Library:
         schema.schema.validate(data, schema.library_row, 1)
         self.functions: dict[str, Function] = {}
         for name, function_data, n_nodes in index_library(data):
-            function = self.functions.setdefault(name, Function(name, function_data, n_nodes))
-            if function.data is not function_data and function.definition() != protos.FunctionDef.FromString(
-                function_data
-            ):
+            function = Function(name, function_data, n_nodes)
+            first = self.functions.setdefault(name, function)
+            if first is not function and first.definition() != function.definition():
                 raise StructureError(f"duplicate function name {name!r}")
         self.catalog = Catalog(self.functions, model_ops)
         self.shell = protos.FunctionDefLibrary.FromString(split(data, _FUNCTION_FIELD)[1])
@@ -128,9 +127,8 @@ class Library:
         def mark_recursive(function: Function) -> None:
             function.is_recursive = True
 
-        for function in post_order(
-            [function for function in functions if not function.is_loaded], read, mark_recursive
-        ):
+        unread = [function for function in functions if not function.is_loaded]
+        for function in post_order(unread, read, mark_recursive):
             if (body := function.body) is not None:
                 roles = inherent_roles(body.graph, self.differentiable)
                 body.graph = function.graph_in_data = self.with_call_flags(body.graph, roles)

@@ -9,7 +9,7 @@ import pytest
 
 import grappler
 from grappler import protos
-from grappler.formats import writing
+from grappler.formats import mapped, writing
 from support.cli import run_cli
 from support.wiring import graph_def, node, wiring
 
@@ -126,3 +126,9 @@ def test_debug_info_and_op_list_follow_the_graph(tmp_path):
     written = protos.MetaGraphDef.FromString((tmp_path / "out.meta").read_bytes())
     assert list(written.graph_def.debug_info.name_to_trace_id) == ["out"]
     assert [op.name for op in written.meta_info_def.stripped_op_list.op] == ["Const", "Placeholder", "Sub"]
+
+
+def test_weights_come_through_whole_where_the_mapping_is_fenced(model, monkeypatch):
+    monkeypatch.setattr(mapped, "_MIN_FENCED_GRAPH_BYTES", 0)
+    model.write_bytes(protos.MetaGraphDef(graph_def=GRAPH).SerializeToString())
+    assert grappler.optimize(model, passes=[]).to_graph_def() == GRAPH

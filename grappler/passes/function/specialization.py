@@ -29,7 +29,11 @@ def specialize_calls(graph: Graph, context: Context, policy: Policy) -> Graph:
 
 def _callee(graph: Graph, node: int, context: Context, policy: Policy) -> Function | None:
     kind = graph.kind(node)
-    if (callee := policy.callee(kind)) is None or policy.objection_to_cloning(kind) or policy.is_explosive(callee.name):
+    if (
+        (callee := policy.guards.callee(kind)) is None
+        or policy.guards.objection_to_cloning(kind)
+        or policy.is_explosive(callee.name)
+    ):
         return None
     return None if callee.has_flag("_nospecialize") or callee.name in context.module.library.gradients else callee
 
