@@ -34,7 +34,10 @@ def test_two_jobs_against_one(benchmark, zoo, tmp_path):
         assert [record["status"] for record in records] == ["ok"] * N_MODELS
         return time.perf_counter() - start
 
-    one, two = seconds_with(1), benchmark.pedantic(seconds_with, (2,))
+    def each_once():
+        return seconds_with(1), seconds_with(2)
+
+    one, two = map(min, zip(each_once(), each_once(), benchmark.pedantic(each_once), strict=True))
     benchmark.extra_info.update(one_job_seconds=one, two_jobs_seconds=two, speedup=one / two)
     benchmark.extra_info["speedup_of_a_bare_loop"] = 2 * seconds_of_loops(1) / seconds_of_loops(2)
 
