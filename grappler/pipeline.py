@@ -70,8 +70,8 @@ def run_plan(plan: Plan, context: Context, progress: Progress | None = None) -> 
             if (hits := _run_pass(name, run, plan, context, changed)) is not None:
                 n_before, n_nodes = n_nodes, module.count_nodes() if len(changed) > n_changed else n_nodes
                 runs.append(PassRun(name, round_number, n_before, n_nodes, time.perf_counter() - start, dict(hits)))
-        if not changed:
-            break
+        if not changed and not module.repair_colocation():  # mended nodes may be equal now
+            return runs
         if any(scope is not module.top for scope in changed):  # what callers concluded may no longer hold
             module.refresh_calls()
             for scope in module.scopes():

@@ -17,6 +17,7 @@ from grappler.batch.task import COUNTS, Record, Task, unpacked
 from grappler.batch.workers import GRACE_SECONDS
 from grappler.errors import GrapplerError, InputError
 from grappler.formats import folders
+from grappler.formats.model import Container
 from grappler.report import write_report
 
 
@@ -43,7 +44,8 @@ def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
             what = "exists, and no batch wrote it" if previous is None else "holds files that no batch wrote"
             raise InputError(f"{task.target} {what}; give --force to replace it")
 
-    result = api.run(task.source, unpacked(task.options))
+    for_graph_def = task.format is not None and task.format.container is Container.GRAPH_DEF
+    result = api.run(task.source, unpacked(task.options), for_graph_def=for_graph_def)
     report = result.report
     is_ours = previous is not None and found.keys() <= previous.files.keys()
     if is_ours and task.target.is_dir() and not folders.graph_file_in(task.target):

@@ -92,11 +92,14 @@ class Module:
             self.top.graph = self.library.with_call_flags(self.top.graph)
         return changed
 
-    def repair_colocation(self) -> None:
-        self.top.graph = repair_colocation(self.top.graph)
-        for function in self.functions():
-            if function.body is not None and function.body.graph is not function.graph_in_data:
-                function.body.graph = repair_colocation(function.body.graph)
+    def repair_colocation(self) -> bool:
+        """In the top graph, and in the bodies that a pass changed. Returns whether any needed it."""
+        edited = [f.body for f in self.functions() if f.body is not None and f.body.graph is not f.graph_in_data]
+        repaired = False
+        for scope in (self.top, *edited):
+            before, scope.graph = scope.graph, repair_colocation(scope.graph)
+            repaired |= scope.graph is not before
+        return repaired
 
     def chunks(self, splice_bytes: int) -> list[Chunk]:
         """The serialized GraphDef. Spans of at least `splice_bytes` are not copied."""

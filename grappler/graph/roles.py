@@ -15,8 +15,10 @@ def inherent_roles(graph: Graph, differentiable: bool) -> dict[int, int]:
     if graph.any_flags & RESULT:
         # TensorFlow's gradients of If and While expect a tensor of its own for each result, and others need the
         # static shape that `set_shape` leaves on an Identity. Nobody differentiates a restore.
-        identities = (node for node in graph.having(IDENTITY) if graph.inputs(node))
-        roles |= {node: PRESERVED for node in identities if graph.op(graph.inputs(node)[0][0]) != "RestoreV2"}
+        returned = [node for result in graph.having(RESULT) for node, _ in graph.inputs(result)]
+        identities = [node for node in graph.having(IDENTITY) if not _is_restored(graph, node)]
+        for node in (*returned, *identities):
+            roles[node] = roles.get(node, 0) | PRESERVED
     # The gradient that a call names is just that of its body.
     overridden = [
         node
@@ -26,3 +28,7 @@ def inherent_roles(graph: Graph, differentiable: bool) -> dict[int, int]:
     for node in [*overridden, *graph.with_ops(GRADIENT_STOPS)]:
         roles[node] = roles.get(node, 0) | PINNED
     return roles
+
+
+def _is_restored(graph: Graph, node: int) -> bool:
+    return any(graph.op(producer) == "RestoreV2" for producer, _ in graph.inputs(node))

@@ -86,3 +86,13 @@ def test_shuffled_datasets_keep_their_own_generators(seed, reshuffles):
         numbers = tf.data.Dataset.range(50)
         pairs = tf.data.Dataset.zip(tuple(numbers.shuffle(50, seed, reshuffles) for _ in "ab"))
         assert check(tf.reduce_all(tf.equal(*pairs.batch(50).get_single_element()))).ops["ShuffleDataset"] == 2
+
+
+def test_colocation_tells_nodes_apart_until_its_target_is_gone():
+    def placed_with(name):
+        return node(f"with_{name}", "Neg", "x", _class={"list": {"s": [f"loc:@{name}".encode()]}})
+
+    targets = [node(name, "Tanh", "x", device=f"/gpu:{index}") for index, name in enumerate("ab")]
+    nodes = [X, *targets, placed_with("a"), placed_with("b"), node("out", "Sub", "with_a", "with_b")]
+    assert optimized_wiring(*nodes, fetch="out", keep="a,b")["out"] == ["with_a", "with_b"]
+    assert optimized_wiring(*nodes, fetch="out")["out"] == ["with_a", "with_a"]
