@@ -90,7 +90,7 @@ def test_shuffled_datasets_keep_their_own_generators(seed, reshuffles):
 
 def test_colocation_tells_nodes_apart_until_its_target_is_gone():
     def placed_with(name):
-        return node(f"with_{name}", "Neg", "x", _class={"list": {"s": [f"loc:@{name}".encode()]}})
+        return node(f"with_{name}", "Sin", "x", _class={"list": {"s": [f"loc:@{name}".encode()]}})
 
     targets = [node(name, "Tanh", "x", device=f"/gpu:{index}") for index, name in enumerate("ab")]
     nodes = [X, *targets, placed_with("a"), placed_with("b"), node("out", "Sub", "with_a", "with_b")]
