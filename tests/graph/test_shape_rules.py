@@ -183,7 +183,7 @@ def test_listed_calls(op):
     assert_precise(graphs, op in LESS_PRECISE_LISTED)
 
 
-@pytest.mark.parametrize("case", channels_first(), ids=lambda case: case.op)
+@pytest.mark.parametrize("case", list(channels_first()), ids=lambda case: case.op)
 def test_channels_first(case):
     assert not gaps_in_precision(Built(case, all_known))
 
