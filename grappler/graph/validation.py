@@ -37,7 +37,7 @@ def graph_schema() -> GraphSchema:
                 row[field.number] = messages.index(field.message_type)
             elif field.type == Field.TYPE_STRING:
                 row[field.number] = wire.TEXT
-            elif field.is_packed:
+            elif field.default_value == [] and field.type != Field.TYPE_BYTES:  # repeated numbers, in any protobuf
                 row[field.number] = _PACKED_RULES.get(field.type, wire.PACKED_VARINTS)
         rules.append(row)
     return GraphSchema(wire.Schema(np.array(rules, np.int16)), library_row=1, node_row=2)
