@@ -190,7 +190,7 @@ cdef int _decode_entries(Arena arena, Span entries, dict expected, dict attrs) e
     cdef Attr attr
     while next_field(&entries, &field):
         read_attr(field.body, &attr)
-        if attr.split:
+        if attr.is_irregular:
             raise Irregular
         key = to_text(attr.key)
         attrs[key] = _value(arena, attr.value, expected.get(key, 0))

@@ -34,7 +34,7 @@ cdef struct Attr:
     Span key
     Span value
     Span whole
-    bint split  # its value came in several parts, which protobuf would merge
+    bint is_irregular  # a value in several parts, or an unknown field, on which protobuf's parsers disagree
 
 
 cdef class Store:

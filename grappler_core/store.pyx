@@ -37,13 +37,15 @@ cdef Span FALSE_VALUE = span_of(b"\x28\x00", 2)
 cdef int read_attr(Span entry, Attr* attr) except -1 nogil:
     cdef Field field
     attr.key = attr.value = span_of(NULL, 0)
-    attr.split = False
+    attr.is_irregular = False
     while next_field(&entry, &field):
         if field.tag == ENTRY_KEY:
             attr.key = field.body
         elif field.tag == ENTRY_VALUE:
-            attr.split = attr.value.data != NULL
+            attr.is_irregular |= attr.value.data != NULL
             attr.value = field.body
+        else:
+            attr.is_irregular = True
     return 0
 
 

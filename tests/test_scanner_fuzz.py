@@ -8,6 +8,7 @@ import pytest
 from google.protobuf import text_format
 
 from grappler import protos
+from grappler.graph.tensors import encode_field
 
 HARNESS = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "fuzz" / "scanner.py"))
 fuzz_one = HARNESS["fuzz_one"]
@@ -75,3 +76,10 @@ FINDINGS = {
 @pytest.mark.parametrize("finding", FINDINGS)
 def test_findings(finding):
     assert fuzz_one(protos.GraphDef(node=FINDINGS[finding]).SerializeToString())
+
+
+def test_attribute_whose_entry_has_an_unknown_field():
+    key = encode_field(1, b"dtype")
+    plain, odd = key + encode_field(2, b"\x30\x01"), key + b"\x18\x01" + encode_field(2, b"\x30\x03")
+    header = protos.NodeDef(name="x", op="Placeholder").SerializeToString()
+    assert fuzz_one(encode_field(1, header + encode_field(5, plain) + encode_field(5, odd)))

@@ -132,6 +132,10 @@ def _check_node(graph: Graph, expected: Message) -> None:
     assert [(graph.name(producer), port) for producer, port in edges] == _inputs(expected)
 
     kind = graph.kind(node)
+    known = protos.NodeDef.FromString(serialize(expected))
+    known.DiscardUnknownFields()
+    if not kind.attrs and known.ByteSize() < expected.ByteSize():
+        return  # Python's protobuf sets aside a map entry with an unknown field, and TensorFlow's does not
     held = graph.store.attr_protos(kind)
     for key in {*held, *expected.attr} - HELD_APART:
         assert key in held and key in expected.attr and serialize(held[key]) == serialize(expected.attr[key]), key
