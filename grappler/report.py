@@ -35,7 +35,7 @@ def make_report(jobs: list[Job], n_bytes_after: int, seconds: float) -> dict[str
         "bytes_before": sum(job.n_bytes_read for job in jobs),
         "bytes_after": n_bytes_after,
         "seconds": seconds,
-        "passes": [asdict(run) for job in jobs for run in job.runs],
+        "passes": [run for job in jobs for run in _runs(job)],
         "inputs": {key: tensor for job in reversed(jobs) for key, tensor in job.inputs.items()},
         "outputs": {key: tensor for job in reversed(jobs) for key, tensor in job.outputs.items()},
         "ops_before": dict(ops_before.most_common()),
@@ -44,6 +44,12 @@ def make_report(jobs: list[Job], n_bytes_after: int, seconds: float) -> dict[str
         "calls_not_inlined": [call for job in jobs for call in list_remaining_calls(job.context)],
         "notes": model.notes,
     }
+
+
+def _runs(job: Job) -> list[dict[str, Any]]:
+    """Functions that were never reachable count as dropped by the first."""
+    runs = [asdict(run) for run in job.runs]
+    return [{**first, "nodes_before": job.module.n_nodes_read} for first in runs[:1]] + runs[1:]
 
 
 def comparison_rows(report: dict[str, Any], max_ops: int) -> list[tuple[str, Any, Any]]:

@@ -11,6 +11,7 @@ from grappler_core import prune
 from grappler_core.emit import emit
 from grappler_core.flags import KEPT
 from grappler_core.numbering import merge_nodes, number_values
+from grappler_core.parallel import MIN_NODES_PER_PART
 from grappler_core.reduction import find_redundant_controls
 from support.wiring import load, random_graph, wiring, wiring_of_core
 
@@ -39,6 +40,10 @@ def without_repeated_controls(inputs):
     return kept
 
 
+def by_name(graph_def):
+    return {n.name: (n.op, n.device, dict(n.attr), without_repeated_controls(n.input)) for n in graph_def.node}
+
+
 def as_sets(inputs_by_name):
     return {
         name: ([text for text in inputs if text[0] != "^"], sorted(text for text in inputs if text[0] == "^"))
@@ -46,9 +51,9 @@ def as_sets(inputs_by_name):
     }
 
 
-@seeds
-def test_scan_sorts_and_emit_gives_the_nodes_back(seed):
-    graph_def, _ = random_graph(seed, PRUNABLE, devices=("", "/cpu:0"))
+@pytest.mark.parametrize(("seed", "n_nodes"), [*((seed, 40) for seed in range(40)), (0, 3 * MIN_NODES_PER_PART)])
+def test_scan_sorts_and_emit_gives_the_nodes_back(seed, n_nodes):
+    graph_def, _ = random_graph(seed, PRUNABLE, n_nodes, devices=("", "/cpu:0"))
     graph = load(graph_def)
     assert wiring_of_core(graph) == wiring(graph_def)
     assert all(
@@ -56,9 +61,14 @@ def test_scan_sorts_and_emit_gives_the_nodes_back(seed):
         for node in range(graph.n_nodes)
         for producer in graph.producers[graph.indptr[node] : graph.indptr[node + 1]]
     )
+    edit = Edit(graph.marked(everywhere=KEPT))
+    for node in range(0, n_nodes, 2):  # so that these are encoded anew
+        edit.rename(node, edit.name(node))
+    rewritten = edit.commit()
     for splice_bytes in (0, 1 << 30):
-        emitted = protos.GraphDef.FromString(b"".join(emit(graph, [], splice_bytes)))
-        assert {node.name: node for node in emitted.node} == {node.name: node for node in graph_def.node}
+        for source in (graph, rewritten):
+            emitted = protos.GraphDef.FromString(b"".join(emit(source, [], splice_bytes)))
+            assert by_name(emitted) == by_name(graph_def)
 
 
 @seeds
