@@ -96,8 +96,6 @@ def _carried(job: Job, notes: list[str]) -> dict[Path, CarriedFile]:
         if not job.model.is_saved_model:
             notes.append("the model has variables but no checkpoint, so they have no values; see --checkpoint")
         return carried
-    for file in sorted(prefix.parent.iterdir()):
-        ending = file.name.removeprefix(prefix.name)
-        if file.name.startswith(prefix.name) and (ending == ".index" or ending.startswith(".data-")):
-            carried[Path(f"{folders.VARIABLES_PREFIX}{ending}")] = CarriedFile.at(file)
+    for file in folders.checkpoint_files(prefix):
+        carried[Path(f"{folders.VARIABLES_PREFIX}{file.name.removeprefix(prefix.name)}")] = CarriedFile.at(file)
     return carried

@@ -1,6 +1,5 @@
 """Finding the models in a folder, and the files that make up a model."""
 
-import glob
 import os
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
@@ -48,10 +47,3 @@ def _may_hold_models(entry: Path) -> bool:
 def files_at(path: Path) -> list[Path]:
     """The regular file there, or all in the folder there."""
     return [file for file in (sorted(path.rglob("*")) if path.is_dir() else [path]) if file.is_file()]
-
-
-def checkpoint_files(prefix: Path) -> list[Path]:
-    if not os.path.lexists(index := Path(f"{prefix}.index")):
-        return []
-    shards = sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*"))
-    return [file for file in (index, *shards) if file.is_file()]

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from grappler._version import __version__
-from grappler.batch.search import checkpoint_files, files_at
+from grappler.batch.search import files_at
+from grappler.formats.folders import checkpoint_files
 from grappler.formats.model import Format
 from grappler.options import Options
 from grappler.schema.messages import message_class, serialize

@@ -1,5 +1,6 @@
 """SavedModel folders: where the graph is, and which files go with it."""
 
+import glob
 import os
 from pathlib import Path
 
@@ -64,3 +65,10 @@ def default_checkpoint(model: Model) -> Path | None:
     if model.path is None:
         return None
     return model.path / VARIABLES_PREFIX if model.path.is_dir() else model.path.with_suffix("")
+
+
+def checkpoint_files(prefix: Path) -> list[Path]:
+    if not os.path.lexists(index := Path(f"{prefix}.index")):
+        return []
+    shards = sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*"))
+    return [file for file in (index, *shards) if file.is_file()]

@@ -17,6 +17,9 @@ from grappler_core.flags import CONST
 from grappler_core.graph import Graph
 
 MAX_REWRITES_PER_NODE = 8  # in one run
+# A fold may write this much more than the constants that it frees held. Per fold, not per model, so
+# that a second run has no fresh budget to spend.
+MAX_GROWTH_BYTES = 4096
 
 
 class Forward(NamedTuple):

@@ -6,14 +6,10 @@ import math
 from grappler.graph.evaluators import EVALUATORS, evaluate
 from grappler.graph.kinds import Kind
 from grappler.graph.shapes import fact_of_constant
-from grappler.passes.base.rules import RuleEdit
+from grappler.passes.base.rules import MAX_GROWTH_BYTES, RuleEdit
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core.flags import CONST, FED, GATES, IDENTITY, PASS_THROUGH, PINNED, PURE
-
-# A fold may write this much more than the constants that it frees held. Per fold, not per model, so
-# that a second run has no fresh budget to spend.
-MAX_GROWTH_BYTES = 4096
 
 
 def fold(edit: RuleEdit, nodes: list[int]) -> None:

@@ -6,8 +6,7 @@ import numpy as np
 
 from grappler.graph.facts import Shape
 from grappler.graph.shape_rules.dims import is_known, same_shape
-from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit, RuleTable
-from grappler.passes.constfold.evaluation import MAX_GROWTH_BYTES
+from grappler.passes.base.rules import MAX_GROWTH_BYTES, Decline, Forward, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
 from grappler_core.flags import CONST
 

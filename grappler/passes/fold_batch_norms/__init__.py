@@ -8,13 +8,11 @@ from collections.abc import Hashable
 import numpy as np
 
 from grappler.passes.base.context import Context
-from grappler.passes.base.rules import RuleEdit
+from grappler.passes.base.rules import MAX_GROWTH_BYTES, RuleEdit
 from grappler.passes.fold_batch_norms.chains import ADDITIONS, STEP_OPS, Chain, follow_chain
 from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer
 from grappler.schema.dtypes import Array
 from grappler_core.graph import Graph
-
-MAX_GROWTH_BYTES = 4096  # per fold
 
 _Patterns = dict[str, frozenset[str] | None]
 _WITH_CONSTANT: _Patterns = dict.fromkeys(LINEAR_OPS, frozenset({"Const"}))
