@@ -7,11 +7,11 @@ import pytest
 from benchmarks import workloads
 from grappler.functions.module import Module
 from grappler.graph.catalog import Catalog
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit
 from grappler_core import prune
 from grappler_core.bypass import bypass_idle_nodes
 from grappler_core.emit import emit
-from grappler_core.flags import PRESERVED
+from grappler_core.flags import NAMED
 from grappler_core.numbering import number_values
 from grappler_core.reduction import find_redundant_controls
 from grappler_core.scan import NodeIndex, scan_graph
@@ -21,7 +21,7 @@ N_NODES = 100_000
 
 def load(workload):
     graph = Module(memoryview(workload(N_NODES))).top.graph
-    return graph.marked({graph.find("out"): PRESERVED})
+    return graph.marked({graph.find("out"): NAMED})
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_bypass_and_commit(benchmark):
     redundant = find_redundant_controls(graph)
 
     def bypass():
-        bypass_idle_nodes(edit := Edit(graph), redundant, graph.store.kind("NoOp"))
+        bypass_idle_nodes(edit := Edit(graph), redundant, graph.catalog.kind("NoOp"))
         return edit.commit()
 
     assert benchmark(bypass).n_nodes < graph.n_nodes

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from grappler.functions.module import Module
+from grappler.graph.core import Graph
 from grappler.graph.names import find_tensor, node_name, split_name, tensor_name
 from grappler.metagraph import collections, object_graph, signatures
 from grappler.options import Options
 from grappler.schema.messages import Message
-from grappler_core.flags import FED, FIRST_OUTPUT_ONLY, KEPT, PINNED, PRESERVED, ROLES
-from grappler_core.graph import Graph
+from grappler_core.flags import FED, FETCHABLE, FIRST_OUTPUT_ONLY, NAMED, OPAQUE, ROLES
 
 
 @dataclass
@@ -43,11 +43,11 @@ class Boundary:
         roles = module.inherent_roles()
         first_outputs = [name for name in self.fetch if split_name(name)[1] == 0]
         others = [name for name in self.fetch if split_name(name)[1]] + self.keep
-        for names, role in ((first_outputs, FIRST_OUTPUT_ONLY), (others, 0), (self.feed, FED), (self.pinned, PINNED)):
+        for names, role in ((first_outputs, FIRST_OUTPUT_ONLY), (others, 0), (self.feed, FED), (self.pinned, OPAQUE)):
             for name in names:
                 if (node := graph.find(node_name(name))) is not None:
-                    roles[node] = roles.get(node, 0) & ~FIRST_OUTPUT_ONLY | PRESERVED | role
-        module.top.graph = graph.marked(roles, 0 if self.fetch else KEPT, cleared=ROLES)
+                    roles[node] = roles.get(node, 0) & ~FIRST_OUTPUT_ONLY | NAMED | role
+        module.top.graph = graph.marked(roles, 0 if self.fetch else FETCHABLE, cleared=ROLES)
 
 
 def export_functions(meta_graph: Message, module: Module) -> None:

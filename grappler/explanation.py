@@ -7,14 +7,13 @@ from typing import Any
 from grappler.api import load_jobs
 from grappler.errors import InputError
 from grappler.functions.body import Scope
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name, suggest
 from grappler.job import Job
 from grappler.options import Options
 from grappler.packaging import sole_job
 from grappler.passes.base.context import Journal, Note
-from grappler_core.flags import EFFECT, FED, KEPT, PRESERVED, RESULT
-from grappler_core.graph import Graph
+from grappler_core.flags import EFFECT, FETCHABLE, RESULT
 
 MAX_STAND_INS_FOLLOWED = 8  # each takes a run of its own
 
@@ -99,8 +98,8 @@ def _path_to_root(graph: Graph, start: int) -> tuple[list[Step], int | None]:
         node = queue.popleft()
         consumers = [(consumer, False) for consumer, _, _ in edit.consumers(node)]
         consumers += [(consumer, True) for consumer in edit.control_consumers(node)]
-        is_input = graph.flags(node) & FED and consumers
-        if graph.flags(node) & graph.root_mask and not is_input and not (graph.flags(node) & KEPT and consumers):
+        is_input = graph.is_fed(node) and consumers
+        if graph.is_root(node) and not is_input and not (graph.has(node, FETCHABLE) and consumers):
             path = [node]
             while path[-1] != start:
                 path.append(came_from[path[-1]][0])
@@ -114,11 +113,15 @@ def _path_to_root(graph: Graph, start: int) -> tuple[list[Step], int | None]:
 
 def _role(job: Job, scope: Scope, node: int) -> str:
     graph = scope.graph
-    flags, name = graph.flags(node), graph.name(node)
-    if flags & RESULT:
+    name = graph.name(node)
+    if graph.has(node, RESULT):
         return "a result of the function"
-    if not flags & PRESERVED:
-        return "a side effect of the function" if flags & EFFECT and scope.name else "kept, since no fetch is known"
+    if not graph.is_named(node):
+        return (
+            "a side effect of the function"
+            if graph.has(node, EFFECT) and scope.name
+            else "kept, since no fetch is known"
+        )
     if name in map(node_name, job.outputs.values()):
         return "fetched"
-    return "fed" if flags & FED else "kept by --keep, a collection, the saver or the object graph"
+    return "fed" if graph.is_fed(node) else "kept by --keep, a collection, the saver or the object graph"

@@ -17,7 +17,7 @@ from grappler.formats.folders import check_asset_name
 from grappler.formats.reading import blaming, read_model
 from grappler.functions.module import Module
 from grappler.graph.attributes import shape_of_proto
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit
 from grappler.graph.facts import Shape
 from grappler.graph.kinds import Kind
 from grappler.graph.names import find_tensor, node_name
@@ -30,7 +30,7 @@ from grappler.pipeline import Plan, run_plan
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message
-from grappler_core.flags import KEPT
+from grappler_core.flags import FETCHABLE
 
 TABLE_INIT_SECONDS = 1800
 
@@ -80,7 +80,7 @@ class _Builder:
         self._shell = read.shell
         with blaming("the MetaGraph"):
             self._module = Module(read.data, read.shell.meta_info_def.stripped_op_list.op)
-        self._edit = Edit(self._module.top.graph.marked(everywhere=KEPT))
+        self._edit = Edit(self._module.top.graph.marked(everywhere=FETCHABLE))
         self._feed: dict[str, Array | None] = dict.fromkeys(sorted(map(node_name, config.feed_nodes)))
         self.item = GrapplerItem(fetch=sorted(set(map(node_name, config.fetch_nodes))))
 
@@ -151,7 +151,7 @@ class _Builder:
                 value = graph.kind(node).value
                 if value is None or value.dtype != object or value.size != 1:
                     raise InputError(f"the asset node {graph.name(node)!r} does not hold exactly one string")
-                self._edit.rewrite(node, graph.store.constant(np.full(value.shape, os.fsencode(path), object)))
+                self._edit.rewrite(node, graph.catalog.constant(np.full(value.shape, os.fsencode(path), object)))
 
     def _add_collections(self) -> None:
         item, shell = self.item, self._shell
@@ -174,7 +174,7 @@ class _Builder:
     def _add_placeholders(self) -> None:
         graph, feeds_all = self._edit.graph, not self._config.feed_nodes
         for node in graph.with_ops(PLACEHOLDERS):
-            name, written = graph.name(node), graph.store.attr_protos(graph.kind(node))
+            name, written = graph.name(node), graph.catalog.attr_protos(graph.kind(node))
             for attr in ("dtype", "shape"):
                 if attr not in written:
                     raise InputError(f"the placeholder {name!r} has no {attr} attribute")
@@ -182,7 +182,7 @@ class _Builder:
             if self._config.placeholder_unknown_output_shape_dim >= 0:
                 shape = self._sized(declared or self._recorded_shape(node) or declared)
             if shape != declared:
-                self._edit.rewrite(node, graph.store.modified(graph.kind(node), shape=shape))
+                self._edit.rewrite(node, graph.catalog.modified(graph.kind(node), shape=shape))
             if name in self._feed or feeds_all:
                 self._feed[name] = _fake_value(written["dtype"].type, shape)
 

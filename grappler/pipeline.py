@@ -13,8 +13,8 @@ from typing import TypeAlias
 from grappler.errors import GrapplerError, PassError
 from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION
+from grappler.graph.core import Graph
 from grappler.passes.base.context import Context, Settings
-from grappler_core.graph import Graph
 
 # In the order in which they run. Each is a module of grappler.passes, imported when it first runs.
 PASS_NAMES = (
@@ -75,7 +75,7 @@ def run_plan(plan: Plan, context: Context, progress: Progress | None = None) -> 
         if any(scope is not module.top for scope in changed):  # what callers concluded may no longer hold
             module.refresh_calls()
             for scope in module.scopes():
-                if scope.graph.any_flags & USES_FUNCTION:
+                if scope.graph.has_any(USES_FUNCTION):
                     scope.settled.clear()
     module.repair_colocation()
     return runs

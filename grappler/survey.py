@@ -10,11 +10,12 @@ import numpy as np
 from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.module import Module
+from grappler.graph.core import Graph
 from grappler.graph.facts import Shape
 from grappler.graph.traits import PLACEHOLDERS
 from grappler.schema import dtypes
+from grappler_core import queries
 from grappler_core.flags import CONST, EFFECT, REF_OUTPUT
-from grappler_core.graph import Graph
 
 MAX_LIKELY_OUTPUTS = 20
 
@@ -59,7 +60,7 @@ def likely_outputs(graph: Graph) -> list[str]:
     is_aside[graph.with_ops({op for op in graph.count_ops() if _ASIDE_OPS.search(op)})] = True
     is_read = np.zeros(graph.n_nodes, bool)
     is_read[np.asarray(graph.producers)[np.repeat(~is_aside, np.diff(graph.indptr))]] = True
-    from_input = graph.downstream_of(graph.with_ops(PLACEHOLDERS))
+    from_input = queries.downstream_of(graph, graph.with_ops(PLACEHOLDERS))
     ends = sorted(np.flatnonzero(~is_read & ~is_aside).tolist(), key=lambda node: not from_input[node])
     return [graph.name(node) for node in islice((node for node in ends if _computes(graph, node)), MAX_LIKELY_OUTPUTS)]
 
@@ -72,8 +73,8 @@ def hint_at_outputs(graph: Graph) -> str:
 
 def _computes(graph: Graph, node: int) -> bool:
     kind = graph.kind(node)
-    if not graph.inputs(node) or graph.flags(graph.inputs(node)[0][0]) & REF_OUTPUT:
+    if not graph.inputs(node) or graph.has(graph.inputs(node)[0][0], REF_OUTPUT):
         return False
     return kind.n_inputs is None or bool(
-        kind.output_types and (graph.flags(node) & USES_FUNCTION or not graph.flags(node) & EFFECT)
+        kind.output_types and (graph.has(node, USES_FUNCTION) or not graph.has(node, EFFECT))
     )

@@ -1,6 +1,6 @@
 from typing import Any, NamedTuple
 
-from grappler_core.store import Store
+from grappler_core.catalog import Catalog
 
 LIST: int
 STRING: int
@@ -27,6 +27,6 @@ class TensorValue:
     def strings(self) -> list[bytes]: ...
 
 def decode_attrs(
-    store: Store, kind_id: int, expected: dict[str, int], defaults: dict[str, Any]
+    catalog: Catalog[Any], kind_id: int, expected: dict[str, int], defaults: dict[str, Any]
 ) -> dict[str, Any] | None: ...
 def decode_value(attr_value: bytes) -> Any: ...

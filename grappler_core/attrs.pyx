@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 from libcpp.string cimport string
 
-from grappler_core.store cimport Attr, Kind, Store, read_attr
+from grappler_core.catalog cimport Attr, Kind, Catalog, read_attr
 from grappler_core.table cimport Arena
 from grappler_core.types cimport Span, span_of, to_bytes, to_text
 from grappler_core.wire cimport BYTES, FIXED32, FIXED64, VARINT, Field, next_field, read_varint, take
@@ -197,13 +197,13 @@ cdef int _decode_entries(Arena arena, Span entries, dict expected, dict attrs) e
     return 0
 
 
-def decode_attrs(Store store not None, size_t kind_id, dict expected, dict defaults):
+def decode_attrs(Catalog catalog not None, size_t kind_id, dict expected, dict defaults):
     """The kind's attributes over `defaults`; None if one is a placeholder or not of the `expected` type."""
-    cdef Kind kind = store.kinds.at(kind_id)
+    cdef Kind kind = catalog.kinds.at(kind_id)
     cdef dict attrs = defaults.copy()
     try:
-        _decode_entries(store.arena, kind.head, expected, attrs)
-        _decode_entries(store.arena, kind.bulk, expected, attrs)
+        _decode_entries(catalog.arena, kind.head, expected, attrs)
+        _decode_entries(catalog.arena, kind.bulk, expected, attrs)
     except Irregular:
         return None
     return attrs

@@ -1,7 +1,9 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from grappler.graph.kinds import Kind
+from grappler_core.catalog import Kind
 from grappler_core.edit import Edit
 
 UNTOUCHED: int
@@ -13,4 +15,4 @@ READS_REFERENCE: int
 ADDS_EDGES: int
 CROSSES_DEVICES: int
 
-def bypass_idle_nodes(edit: Edit, redundant: NDArray[np.uint8], no_op: Kind) -> NDArray[np.uint8]: ...
+def bypass_idle_nodes(edit: Edit[Any, Any, Any], redundant: NDArray[np.uint8], no_op: Kind) -> NDArray[np.uint8]: ...

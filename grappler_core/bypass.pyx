@@ -6,9 +6,9 @@ from libcpp.vector cimport vector
 
 from grappler_core.edit cimport Edit, device_in, input_of
 from grappler_core.flags cimport (
-    BOUNDARY,
     CONST,
     EFFECT,
+    FRAME_EDGE,
     GATES,
     IDENTITY,
     IDENTITY_N,
@@ -117,7 +117,7 @@ cdef class _Bypasser:
             self.verdicts[node] = ANCHORS_BRANCH
             return 0
         self.edit.clear_inputs(node)
-        self.edit.set_payload(node, self.edit.store.with_kind(self.edit.nodes[node].payload, self.no_op))
+        self.edit.set_payload(node, self.edit.catalog.with_kind(self.edit.nodes[node].payload, self.no_op))
         for producer in self.ordering:
             self.edit.append_control(node, producer)
         return self.edit.drop_orphans()
@@ -201,7 +201,7 @@ cdef class _Bypasser:
     cdef int _free_constant(self, node_t node) except -1 nogil:
         # Its consumers wait in its stead, so that it can merge with its equals. In a loop it needs a
         # control input for its frame.
-        if self.edit.nodes[node].flags & ROLES or self.edit.nodes[node].history & BOUNDARY:
+        if self.edit.nodes[node].flags & ROLES or self.edit.nodes[node].history & FRAME_EDGE:
             return 0
         if self._list_fanout(node) & (MERGE | RESULT) or self.edit.nodes[node].n_control_out or self.fanout.empty():
             return 0
@@ -220,7 +220,7 @@ def bypass_idle_nodes(Edit edit not None, const uint8_t[::1] redundant not None,
         raise ValueError("the edges are not those of this edit")
     verdicts = np.zeros(edit.graph.n_nodes, np.uint8)
     cdef _Bypasser bypasser = _Bypasser()
-    bypasser.edit, bypasser.verdicts, bypasser.no_op = edit, verdicts, edit.store.checked_kind(no_op)
+    bypasser.edit, bypasser.verdicts, bypasser.no_op = edit, verdicts, edit.catalog.checked_kind(no_op)
     with nogil:
         bypasser.run(redundant)
     return verdicts

@@ -21,6 +21,10 @@ cdef class Facts:
     cdef Dataflow dataflow
     cdef vector[int32_t] outputs  # by node
 
+    @classmethod
+    def __class_getitem__(cls, _types):  # the stub is generic in the class of a fact
+        return cls
+
     def of(self, tensor):
         """The fact of (node, port). Nothing is known of a node that the graph lacks."""
         cdef size_t node
@@ -45,7 +49,7 @@ cdef class Facts:
 
 
 cdef class Dataflow:
-    """Interns facts, which are hashable, and remembers every transfer, for all graphs of one store.
+    """Interns facts, which are hashable, and remembers every transfer, for all graphs of one catalog.
 
     A subclass supplies `transfer`, `join` and `individualize`.
     """
@@ -63,6 +67,10 @@ cdef class Dataflow:
         self.facts, self.fact_ids, self.generic, self.individuals = [unknown], {unknown: UNKNOWN}, [], {}
         self.tuples, self.transfers = Table(arena), Table(arena)
         self._intern(())
+
+    @classmethod
+    def __class_getitem__(cls, _types):
+        return cls
 
     def transfer(self, kind, inputs, bint fed):
         """The facts of the outputs of such a node; fewer leave the rest unknown."""
@@ -108,7 +116,7 @@ cdef class Dataflow:
         if salt == MERGE:
             outputs = self._intern([self.join(inputs)])
         else:
-            outputs = self._intern(self.transfer(graph.store.kind_object(key[0]), inputs, salt == FED))
+            outputs = self._intern(self.transfer(graph.catalog.kind_object(key[0]), inputs, salt == FED))
         if <size_t> self.transfers.intern(span, salt) == self.transfer_results.size():
             self.transfer_results.push_back(outputs)
         return outputs
@@ -154,7 +162,7 @@ cdef class Dataflow:
             if found == NONE:
                 salt = FED if graph.node_flags[node] & FED else graph.node_flags[node] & MERGE
                 in_loop = False
-                key.assign(1, graph.store.payloads[graph.payloads[node]].kind)
+                key.assign(1, graph.catalog.payloads[graph.payloads[node]].kind)
                 for edge in range(graph.indptr[node], first_control(graph, node)):
                     producer = graph.producers[edge]
                     in_loop |= is_back_edge(graph.node_flags[producer], graph.node_flags[node])

@@ -36,6 +36,9 @@ cdef class Edit(Nodes):
     cdef vector[Node] nodes
     cdef vector[Edge] edges
     cdef vector[node_t] orphans
+    cdef dict anchors  # by tensor; see ordering.pyx
+    cdef object analyze
+    cdef object facts
 
     cdef node_t check(self, node_t node) except -1
     cdef Tensor tensor_of(self, tensor) except *
@@ -53,9 +56,8 @@ cdef class Edit(Nodes):
     cdef int set_payload(self, node_t node, int32_t payload) except -1 nogil
     cdef int drop_node(self, node_t node) except -1 nogil
     cdef int drop_orphans(self) except -1 nogil
-    cdef int _inherit(self, node_t node, node_t consumer, set read, bypassed) except -1
-    cdef set _tensors_read(self, list inputs)
-    cdef bint _must_wait_for(self, node_t node) noexcept nogil
+    cdef bint rewritable(self, node_t node) except -1
+    cpdef fact(self, tensor)
 
 
 cdef inline Tensor input_of(Edit edit, node_t node, int32_t slot) noexcept nogil:
@@ -63,5 +65,13 @@ cdef inline Tensor input_of(Edit edit, node_t node, int32_t slot) noexcept nogil
     return Tensor(edge.producer, edge.port)
 
 
+cdef inline int32_t kind_id_in(Edit edit, node_t node) noexcept nogil:
+    return edit.catalog.payloads[edit.nodes[node].payload].kind
+
+
+cdef inline object kind_in(Edit edit, node_t node):
+    return edit.catalog.kind_object(kind_id_in(edit, node))
+
+
 cdef inline int32_t device_in(Edit edit, node_t node) noexcept nogil:
-    return edit.store.payloads[edit.nodes[node].payload].device
+    return edit.catalog.payloads[edit.nodes[node].payload].device

@@ -3,26 +3,26 @@
 from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
-from grappler_core.flags cimport BOUNDARY, CONST, EFFECT, FED, GATES, INTACT, PINNED, READS, ROLES
-from grappler_core.graph cimport Builder, Graph, add_input, add_node, needs_anchor, order_matters
-from grappler_core.store cimport EMPTY, Payload, traits_of
+from grappler_core.builder cimport Builder, add_input, add_node
+from grappler_core.catalog cimport EMPTY, Payload, traits_of
+from grappler_core.flags cimport EFFECT, FED, FIRST_OUTPUT_ONLY, FRAME_EDGE, GATES, INTACT, OPAQUE, READS, ROLES
+from grappler_core.graph cimport Graph, is_constant
 from grappler_core.table cimport advise_huge_pages, key_of
 from grappler_core.types cimport CONTROL, NONE, Tensor, borrow, edge_t, flags_t, node_t
-
-cdef enum:
-    MAX_NEW_NODES_SEARCHED = 16  # for the tensors that a replacement still reads
 
 
 cdef class Edit(Nodes):
     """Nodes keep their ids of `graph`, and new ones follow. A tensor is (node, port).
 
-    A node that loses its last consumer is dropped, unless it is a root. A subclass supplies `anchor`.
+    A node that loses its last consumer is dropped, unless it is a root. A write here does just what it says;
+    those of `ordering` also keep what a node waited for. `analyze` gives a graph's Facts, if shapes will be asked for.
     """
 
-    def __init__(self, Graph graph not None):
+    def __init__(self, Graph graph not None, analyze=None):
         cdef node_t node
         cdef edge_t edge
-        self.graph, self.store, self.names, self.root_mask = graph, graph.store, graph.names, graph.root_mask
+        self.graph, self.catalog, self.names, self.root_mask = graph, graph.catalog, graph.names, graph.root_mask
+        self.analyze, self.anchors = analyze, {}
         with nogil:
             graph.trace_state()
             self.nodes.reserve(graph.n_nodes + graph.n_nodes // 4)
@@ -45,7 +45,7 @@ cdef class Edit(Nodes):
     # Primitives, for kernels. They check nothing.
 
     cdef node_t new_node(self, int32_t name, int32_t payload) except -1 nogil:
-        cdef flags_t flags = traits_of(self.store, payload), history = flags & (GATES | BOUNDARY | EFFECT | READS)
+        cdef flags_t flags = traits_of(self.catalog, payload), history = flags & (GATES | FRAME_EDGE | EFFECT | READS)
         self.nodes.push_back(Node(name, payload, flags, history, NONE, 0, NONE, NONE, 0, NONE, NONE, 0, 0, NONE, False))
         self.orphans.push_back(self.nodes.size() - 1)
         self.changed = True
@@ -149,7 +149,7 @@ cdef class Edit(Nodes):
     cdef int set_payload(self, node_t node, int32_t payload) except -1 nogil:
         cdef edge_t edge = self.nodes[node].first_data_out
         self.nodes[node].payload = payload
-        self.nodes[node].flags = self.nodes[node].flags & ROLES | traits_of(self.store, payload)
+        self.nodes[node].flags = self.nodes[node].flags & ROLES | traits_of(self.catalog, payload)
         self.changed = True
         while edge != NONE and self.root_mask & EFFECT:  # in a body, consumers spell out the op's output names
             self.nodes[self.edges[edge].consumer].flags &= ~INTACT
@@ -192,7 +192,7 @@ cdef class Edit(Nodes):
     cdef int32_t payload_at(self, node_t node) except -1:
         return self.nodes[self.check(node)].payload
 
-    def flags(self, node_t node):
+    cdef flags_t flags_at(self, node_t node) except -1:
         return self.nodes[self.check(node)].flags
 
     def is_dropped(self, node_t node):
@@ -226,7 +226,7 @@ cdef class Edit(Nodes):
         """Whether a data input of the node comes from one of these ops."""
         cdef int32_t slot
         for slot in range(self.nodes[self.check(node)].n_inputs):
-            if self.store.op_name(self.nodes[input_of(self, node, slot).node].payload) in ops:
+            if self.catalog.op_name(self.nodes[input_of(self, node, slot).node].payload) in ops:
                 return True
         return False
 
@@ -262,32 +262,67 @@ cdef class Edit(Nodes):
     def same_device(self, node_t a, node_t b):
         return device_in(self, self.check(a)) == device_in(self, self.check(b))
 
-    cdef bint _must_wait_for(self, node_t node) noexcept nogil:
-        return order_matters(self.nodes[node].history, self.graph.any_flags)
+    def follows(self, node_t node, flags_t traits):
+        """Whether the node or its fanin has one of these flags, which are among GATES, FRAME_EDGE, EFFECT and READS."""
+        return self.nodes[self.check(node)].history & traits != 0
 
-    def must_wait_for(self, node_t node):
-        """Whether there are side effects, deadness or a frame behind the node, or reads that may race."""
-        return self._must_wait_for(self.check(node))
+    def is_rewritable(self, node_t node):
+        """Whether the node is there, well formed, and sure to compute what its op says."""
+        return self.rewritable(self.check(node))
 
-    def history(self, node_t node):
-        """The GATES, BOUNDARY, EFFECT and READS flags of the node and all its fanin."""
-        return self.nodes[self.check(node)].history
+    cdef bint rewritable(self, node_t node) except -1:
+        if self.nodes[node].dropped or self.nodes[node].flags & (FED | OPAQUE):
+            return False
+        return kind_in(self, node).n_inputs == self.nodes[node].n_inputs
+
+    def producer(self, tensor, ops):
+        """The node of `tensor`, if that is the first output of a rewritable one of these ops."""
+        node, port = tensor
+        return node if port == 0 and self.op(node) in ops and self.rewritable(node) else None
+
+    def is_private(self, node_t node):
+        """Whether just one edge leaves the node, so that it goes when that does."""
+        return self.n_consumers(node) == 1 and not self.is_needed_as_node(node)
+
+    def has_named_later_outputs(self, node_t node):
+        """Whether a run may fetch an output of the node other than its first."""
+        return self.is_root(node) and not self.has(node, FIRST_OUTPUT_ONLY)
+
+    def constant(self, tensor):
+        """The value of a Const that no feed overrides, or None."""
+        node, port = tensor
+        return kind_in(self, node).value if port == 0 and is_constant(self.flags_at(node)) else None
+
+    cpdef fact(self, tensor):
+        """What the shape analysis knows of the tensor. It runs when this is first asked."""
+        if self.constant(tensor) is not None:
+            return kind_in(self, tensor[0]).fact
+        if self.facts is None:
+            self.facts = self.analyze(self.graph)
+        return self.facts.of(tensor)
+
+    def shape(self, tensor):
+        return self.fact(tensor).shape
 
     # Writes.
 
     def add(self, str suffix, kind, list inputs, node_t beside):
         """A new node on the device of `beside`, with its colocation, and named after it."""
-        cdef Payload like = self.store.payloads[self.payload_at(beside)]
+        cdef Payload like = self.catalog.payloads[self.payload_at(beside)]
         cdef int32_t name = self.names.fresh(key_of(self.names, self.nodes[beside].name), borrow(suffix.encode()))
-        cdef int32_t payload = self.store.compose(self.store.checked_kind(kind), like.device, like.colocation, EMPTY)
-        cdef node_t node = self.new_node(name, payload)
+        cdef int32_t kind_id = self.catalog.checked_kind(kind)
+        cdef node_t node = self.new_node(name, self.catalog.compose(kind_id, like.device, like.colocation, EMPTY))
         for tensor in inputs:
             self.append_input(node, self.tensor_of(tensor))
         return node
 
+    def add_op(self, str suffix, str op, list inputs, node_t beside, **attrs):
+        """`add`, for a standard op. Returns its first output."""
+        return self.add(suffix, self.catalog.kind(op, **attrs), inputs, beside), 0
+
     def create(self, str name, kind, list inputs):
         """A new node on no device. If the name was ever used, a number is added."""
-        cdef int32_t payload = self.store.compose(self.store.checked_kind(kind), EMPTY, EMPTY, EMPTY)
+        cdef int32_t payload = self.catalog.compose(self.catalog.checked_kind(kind), EMPTY, EMPTY, EMPTY)
         cdef node_t node = self.new_node(self.names.fresh(borrow(name.encode()), borrow(b"")), payload)
         for tensor in inputs:
             self.append_input(node, self.tensor_of(tensor))
@@ -295,60 +330,11 @@ cdef class Edit(Nodes):
 
     def rewrite(self, node_t node, kind, list inputs=None):
         """Give the node another kind and, if given, data inputs. Nothing of the old inputs carries over."""
-        self.set_payload(node, self.store.with_kind(self.payload_at(node), self.store.checked_kind(kind)))
+        self.set_payload(node, self.catalog.with_kind(self.payload_at(node), self.catalog.checked_kind(kind)))
         if inputs is not None:
             self.clear_inputs(node)
             for tensor in inputs:
                 self.append_input(node, self.tensor_of(tensor))
-
-    def replace(self, node_t node, kind, list inputs, bypassed=()):
-        """`rewrite`, but the node goes on waiting for whatever of its old inputs mattered.
-
-        It takes over the control inputs of `bypassed` producers and of constants, and waits for the
-        other producers that it no longer reads: they may hold its frame, its deadness or a side effect.
-        """
-        if self._must_wait_for(self.check(node)):
-            self._inherit(node, node, self._tensors_read(inputs), bypassed)
-        self.rewrite(node, kind, inputs)
-
-    cdef set _tensors_read(self, list inputs):
-        cdef list tensors = list(inputs)
-        cdef Py_ssize_t index = 0, n_searched = 0
-        while index < len(tensors) and n_searched < MAX_NEW_NODES_SEARCHED:
-            if tensors[index][0] >= self.graph.n_nodes:
-                tensors += self.inputs(tensors[index][0])
-                n_searched += 1
-            index += 1
-        return set(tensors)
-
-    cdef int _inherit(self, node_t node, node_t consumer, set read, bypassed) except -1:
-        # Recurses through `bypassed` alone, which a rule spells out.
-        cdef vector[node_t] controls
-        cdef int32_t slot
-        cdef Tensor source
-        for slot in range(self.nodes[consumer].n_inputs):
-            source = input_of(self, consumer, slot)
-            if not self._must_wait_for(source.node) or (source.node, source.port) in read:
-                continue
-            read.add((source.node, source.port))
-            if source.node in bypassed or self.nodes[source.node].flags & (CONST | FED | PINNED) == CONST:
-                self.list_controls(source.node, controls)
-                self._inherit(node, source.node, read, bypassed)
-            else:
-                controls.push_back(self.gate_for(consumer, slot))
-        for control in controls:
-            if self._must_wait_for(control):
-                self.append_control(node, control)
-        return 0
-
-    def gate_for(self, node_t consumer, int32_t slot):
-        """A node to wait for instead of reading this input."""
-        producer, _ = self.input(consumer, slot)
-        return self.anchor(consumer, slot) if needs_anchor(self.nodes[<node_t> producer].flags) else producer
-
-    def anchor(self, node_t consumer, int32_t slot):
-        """An Identity of this input."""
-        raise NotImplementedError
 
     def set_input(self, node_t node, int32_t slot, tensor):
         self.input(node, slot)
@@ -380,12 +366,12 @@ cdef class Edit(Nodes):
 
     def place(self, node_t node, str device=None, bytes colocation=None):
         """Set the node's device, or its serialized `_class` value; b"" for none."""
-        cdef Payload old = self.store.payloads[self.payload_at(node)]
+        cdef Payload old = self.catalog.payloads[self.payload_at(node)]
         if device is not None:
-            old.device = self.store.words.intern(borrow(device.encode()))
+            old.device = self.catalog.words.intern(borrow(device.encode()))
         if colocation is not None:
-            old.colocation = self.store.words.intern(borrow(colocation))
-        self.set_payload(node, self.store.compose(old.kind, old.device, old.colocation, old.notes))
+            old.colocation = self.catalog.words.intern(borrow(colocation))
+        self.set_payload(node, self.catalog.compose(old.kind, old.device, old.colocation, old.notes))
 
     def drop_side_data(self, dict kinds=None, bint devices=False, bint colocation=False):
         """Of every node; also its device or colocation, if asked. `kinds` maps kind ids to new kinds."""
@@ -394,9 +380,9 @@ cdef class Edit(Nodes):
         cdef dict payloads = {}
         for node in range(<node_t> self.nodes.size()):
             if self.nodes[node].payload not in payloads:
-                old = self.store.payloads[self.nodes[node].payload]
-                payloads[self.nodes[node].payload] = self.store.compose(
-                    self.store.checked_kind(kinds[old.kind]) if kinds and old.kind in kinds else old.kind,
+                old = self.catalog.payloads[self.nodes[node].payload]
+                payloads[self.nodes[node].payload] = self.catalog.compose(
+                    self.catalog.checked_kind(kinds[old.kind]) if kinds and old.kind in kinds else old.kind,
                     EMPTY if devices else old.device,
                     EMPTY if colocation else old.colocation,
                     old.notes,
@@ -451,4 +437,4 @@ cdef class Edit(Nodes):
                     if self.edges[edge].producer != NONE:
                         add_input(builder, self.edges[edge].producer, CONTROL, 0)
                     edge = self.edges[edge].next_control
-        return builder.build(self.store, self.names, self.root_mask)
+        return builder.build(self.catalog, self.names, self.root_mask)

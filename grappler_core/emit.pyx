@@ -6,9 +6,9 @@ from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
+from grappler_core.catalog cimport EMPTY, Kind, Payload, Catalog, op_of
 from grappler_core.flags cimport ARGUMENT, INTACT, RESULT
 from grappler_core.graph cimport Graph
-from grappler_core.store cimport EMPTY, Kind, Payload, Store, op_of
 from grappler_core.table cimport advise_huge_pages, key_of
 from grappler_core.types cimport CONTROL, Span, borrow, edge_t, node_t, span_of
 from grappler_core.wire cimport (
@@ -58,7 +58,7 @@ cdef class _Emitter:
     """Writes nodes `start` to `end`, and then `trailer`. It runs twice: first to measure, while `out` is NULL."""
 
     cdef Graph graph
-    cdef Store store
+    cdef Catalog catalog
     cdef node_t start, end
     cdef vector[Span] trailer
     cdef uint8_t node_tag
@@ -116,7 +116,7 @@ cdef class _Emitter:
 
     cdef inline Span _suffix(self, edge_t edge) noexcept nogil:
         if self.suffixes.size():
-            return key_of(self.store.words, self.suffixes[edge])
+            return key_of(self.catalog.words, self.suffixes[edge])
         return _port_suffix(self.graph.ports[edge], self.digits + sizeof(self.digits))
 
     cdef inline Span _name(self, node_t node) noexcept nogil:
@@ -128,7 +128,7 @@ cdef class _Emitter:
 
     cdef int _put_node(self, node_t node) except -1 nogil:
         cdef int32_t payload = self.graph.payloads[node]
-        cdef Span name = self._name(node), op = key_of(self.store.op_table, op_of(self.store, payload))
+        cdef Span name = self._name(node), op = key_of(self.catalog.op_table, op_of(self.catalog, payload))
         cdef Py_ssize_t size = field_size(name.size) + field_size(op.size)
         cdef edge_t edge
         for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
@@ -156,33 +156,33 @@ cdef class _Emitter:
         self.offset = out - self.out
 
     cdef Py_ssize_t _payload_size(self, int32_t payload_id) noexcept nogil:
-        cdef Payload* payload = &self.store.payloads[payload_id]
-        cdef Kind* kind = &self.store.kinds[payload.kind]
-        cdef Py_ssize_t size = kind.head.size + kind.bulk.size + key_of(self.store.words, payload.notes).size
+        cdef Payload* payload = &self.catalog.payloads[payload_id]
+        cdef Kind* kind = &self.catalog.kinds[payload.kind]
+        cdef Py_ssize_t size = kind.head.size + kind.bulk.size + key_of(self.catalog.words, payload.notes).size
         if payload.scanned.data != NULL:
             return payload.scanned.size
         if payload.device != EMPTY:
-            size += field_size(key_of(self.store.words, payload.device).size)
+            size += field_size(key_of(self.catalog.words, payload.device).size)
         if payload.colocation != EMPTY:
             size += field_size(self._colocation_size(payload))
         return size
 
     cdef inline Py_ssize_t _colocation_size(self, Payload* payload) noexcept nogil:
-        return field_size(CLASS_KEY.size) + field_size(key_of(self.store.words, payload.colocation).size)
+        return field_size(CLASS_KEY.size) + field_size(key_of(self.catalog.words, payload.colocation).size)
 
     cdef int _put_payload(self, int32_t payload_id) except -1 nogil:
-        cdef Payload* payload = &self.store.payloads[payload_id]
+        cdef Payload* payload = &self.catalog.payloads[payload_id]
         if payload.scanned.data != NULL:
             return self.put(payload.scanned)
         if payload.device != EMPTY:
-            self.put_field(NODE_DEVICE, key_of(self.store.words, payload.device))
+            self.put_field(NODE_DEVICE, key_of(self.catalog.words, payload.device))
         if payload.colocation != EMPTY:
             self.put_header(NODE_ATTR, self._colocation_size(payload))
             self.put_field(ENTRY_KEY, CLASS_KEY)
-            self.put_field(ENTRY_VALUE, key_of(self.store.words, payload.colocation))
-        self.put(self.store.kinds[payload.kind].head)
-        self.put(self.store.kinds[payload.kind].bulk)
-        return self.put(key_of(self.store.words, payload.notes))
+            self.put_field(ENTRY_VALUE, key_of(self.catalog.words, payload.colocation))
+        self.put(self.catalog.kinds[payload.kind].head)
+        self.put(self.catalog.kinds[payload.kind].bulk)
+        return self.put(key_of(self.catalog.words, payload.notes))
 
     cdef int name_ports(self) except -1:
         cdef node_t node
@@ -192,15 +192,15 @@ cdef class _Emitter:
             for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
                 if not self.graph.node_flags[node] & INTACT and self.graph.ports[edge] != CONTROL:
                     suffix = output_suffix(self.graph, self.graph.producers[edge], self.graph.ports[edge])
-                    self.suffixes[edge] = self.store.words.intern(borrow(suffix.encode()))
+                    self.suffixes[edge] = self.catalog.words.intern(borrow(suffix.encode()))
         return 0
 
 
 cpdef str output_suffix(Graph graph, node_t node, int32_t port):
     """What follows a node's name where a function body refers to this output."""
     cdef int32_t payload = graph.payloads[graph.check(node)]
-    cdef int32_t sole_output = graph.store.ops[op_of(graph.store, payload)].sole_output
-    cdef Span output = key_of(graph.store.words, sole_output)
+    cdef int32_t sole_output = graph.catalog.ops[op_of(graph.catalog, payload)].sole_output
+    cdef Span output = key_of(graph.catalog.words, sole_output)
     if graph.node_flags[node] & ARGUMENT:
         return ""
     if sole_output != EMPTY:
@@ -219,14 +219,14 @@ def emit(Graph graph not None, list trailer, Py_ssize_t splice_bytes, bint in_fu
     emitters = []
     for start, end in [(0, graph.n_nodes)] if in_function else split_range(graph.n_nodes):
         emitter = _Emitter()
-        emitter.graph, emitter.store, emitter.start, emitter.end = graph, graph.store, start, end
+        emitter.graph, emitter.catalog, emitter.start, emitter.end = graph, graph.catalog, start, end
         emitter.node_tag = (3 if in_function else 1) << 3 | BYTES
         emitter.splice_bytes = max(splice_bytes, 1)
         emitters.append(emitter)
     if in_function:
         emitter.name_ports()
     for chunk in trailer:
-        emitter.trailer.push_back(graph.store.arena.hold(chunk))
+        emitter.trailer.push_back(graph.catalog.arena.hold(chunk))
 
     run_all([part.run for part in emitters])
     cdef bytes data = PyBytes_FromStringAndSize(NULL, sum([(<_Emitter> part).offset for part in emitters]))
@@ -239,6 +239,6 @@ def emit(Graph graph not None, list trailer, Py_ssize_t splice_bytes, bint in_fu
     chunks, written = [], 0
     for emitter in emitters:
         for splice in emitter.splices:
-            chunks += [memoryview(data)[written:splice.offset], graph.store.arena.view(splice.span)]
+            chunks += [memoryview(data)[written:splice.offset], graph.catalog.arena.view(splice.span)]
             written = splice.offset
     return [*chunks, memoryview(data)[written:]] if chunks else [data]

@@ -9,7 +9,7 @@ cpdef enum:
     SWITCH = 1 << 4
     MERGE = 1 << 5
     NEXT_ITERATION = 1 << 6
-    BOUNDARY = 1 << 7  # ends a frame, or deadness: Enter, Exit, NextIteration, ControlTrigger
+    FRAME_EDGE = 1 << 7  # ends a frame, or deadness: Enter, Exit, NextIteration, ControlTrigger
 
     # Ops that kernels rewrite, or must step around.
     CONST = 1 << 8
@@ -32,11 +32,11 @@ cpdef enum:
     CUSTOM_GRADIENT = 1 << 23
 
     # A node's role in its graph. It stays with the node when its op is replaced.
-    KEPT = 1 << 24  # keeps its name and value, though its consumers may bypass it
-    PRESERVED = 1 << 25  # keeps its name, value and consumers
+    FETCHABLE = 1 << 24  # keeps its name and value, though its consumers may bypass it
+    NAMED = 1 << 25  # keeps its name, value and consumers
     FED = 1 << 26  # a run may override its value
-    PINNED = 1 << 27  # stays as it is for as long as anything needs it
-    FIRST_OUTPUT_ONLY = 1 << 28  # of a PRESERVED node, no other output is named
+    OPAQUE = 1 << 27  # stays as it is for as long as anything needs it
+    FIRST_OUTPUT_ONLY = 1 << 28  # of a NAMED node, no other output is named
     ROLES = 31 << 24
 
     INTACT = 1 << 29  # its bytes in the input still describe it

@@ -7,13 +7,16 @@ from libcpp.unordered_map cimport unordered_map
 from libcpp.unordered_set cimport unordered_set
 from libcpp.vector cimport vector
 
-from grappler_core.flags cimport BOUNDARY, COMMUTATIVE, FED, INTACT, KEPT, MERGE, PINNED, PRESERVED, PURE
-from grappler_core.graph cimport Builder, Graph, add_input, add_node, first_control
-from grappler_core.store cimport Payload
+from grappler_core.builder cimport Builder, add_input, add_node
+from grappler_core.catalog cimport Payload
+from grappler_core.flags cimport COMMUTATIVE, FED, FETCHABLE, FRAME_EDGE, INTACT, MERGE, NAMED, OPAQUE, PURE
+from grappler_core.graph cimport Graph, first_control
 from grappler_core.table cimport Arena, Table
 from grappler_core.types cimport edge_t, flags_t, node_t, span_of
 
 import numpy as np
+
+from grappler_core.queries import spans_devices
 
 
 @cython.final
@@ -33,7 +36,7 @@ cdef class _Numberer:
         self.table.reserve(self.graph.n_nodes)
         for node in range(self.graph.n_nodes):
             self.leaders[node] = node
-            if self.graph.node_flags[node] & (PURE | BOUNDARY | MERGE | PRESERVED | FED | PINNED) != PURE:
+            if self.graph.node_flags[node] & (PURE | FRAME_EDGE | MERGE | NAMED | FED | OPAQUE) != PURE:
                 continue
             self._describe(node)
             number = self.table.intern(span_of(self.key.data(), self.key.size() * sizeof(int64_t)))
@@ -43,7 +46,7 @@ cdef class _Numberer:
         return 0
 
     cdef int _describe(self, node_t node) except -1 nogil:
-        cdef Payload* payload = &self.graph.store.payloads[self.graph.payloads[node]]
+        cdef Payload* payload = &self.graph.catalog.payloads[self.graph.payloads[node]]
         cdef edge_t edge
         cdef size_t n_data = first_control(self.graph, node) - self.graph.indptr[node]
         cdef int32_t kind = self.equal_kinds[payload.kind] if self.equal_kinds.count(payload.kind) else payload.kind
@@ -70,7 +73,7 @@ def number_values(Graph graph not None, dict equal_kinds, set ordered_kinds):
     leaders = np.empty(graph.n_nodes, np.int32)
     cdef _Numberer numberer = _Numberer()
     numberer.graph, numberer.leaders, numberer.table = graph, leaders, Table(Arena())
-    numberer.placement_matters = graph.spans_devices()
+    numberer.placement_matters = spans_devices(graph)
     numberer.equal_kinds, numberer.ordered_kinds = equal_kinds, ordered_kinds
     with nogil:
         numberer.run()
@@ -95,7 +98,7 @@ def merge_nodes(Graph graph not None, const node_t[::1] leaders not None):
         builder.derive(graph.n_nodes, graph.producers.shape[0])
         for node in range(graph.n_nodes):
             flags = graph.node_flags[node]
-            if leaders[node] != node and not flags & KEPT:
+            if leaders[node] != node and not flags & FETCHABLE:
                 changed = True
                 continue
             for edge in range(graph.indptr[node], graph.indptr[node + 1]):
@@ -106,4 +109,4 @@ def merge_nodes(Graph graph not None, const node_t[::1] leaders not None):
             for edge in range(graph.indptr[node], graph.indptr[node + 1]):
                 producer = leaders[graph.producers[edge]]
                 add_input(builder, producer, graph.ports[edge], graph.node_flags[producer])
-    return builder.build(graph.store, graph.names, graph.root_mask) if changed else graph
+    return builder.build(graph.catalog, graph.names, graph.root_mask) if changed else graph

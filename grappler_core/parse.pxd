@@ -2,7 +2,8 @@ cimport cython
 from libc.stdint cimport int32_t, uint32_t
 from libcpp.vector cimport vector
 
-from grappler_core.graph cimport Builder, Names
+from grappler_core.builder cimport Builder
+from grappler_core.graph cimport Names
 from grappler_core.table cimport Arena
 from grappler_core.types cimport Span, edge_t, node_t
 

@@ -5,8 +5,8 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_
 from libc.string cimport memchr, memcpy
 from libcpp.string cimport string
 
+from grappler_core.catalog cimport MAX_SHARED_BYTES
 from grappler_core.flags cimport INTACT
-from grappler_core.store cimport MAX_SHARED_BYTES
 from grappler_core.table cimport Arena, Key, copy_into, hash_of, key_of
 from grappler_core.types cimport CONTROL, NONE, Span, equal, node_t, prefetch, span_of
 from grappler_core.wire cimport NODE_INPUT, NODE_NAME, NODE_OP, Field, check_utf8, next_field, next_short_field

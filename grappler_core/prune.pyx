@@ -4,35 +4,26 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libcpp.vector cimport vector
 
+from grappler_core.builder cimport Builder, add_input, add_node, mark_rewired
 from grappler_core.flags cimport (
     CONST,
     DIRECT_CALL,
     EFFECT,
     FED,
+    FETCHABLE,
     IDENTITY,
     IDENTITY_N,
-    KEPT,
     MERGE,
+    NAMED,
     NEXT_ITERATION,
     NO_OP,
+    OPAQUE,
     PASS_THROUGH,
-    PINNED,
-    PRESERVED,
     REF_OUTPUT,
     RESULT,
     SWITCH,
 )
-from grappler_core.graph cimport (
-    Builder,
-    Graph,
-    add_input,
-    add_node,
-    device_of,
-    first_control,
-    mark_rewired,
-    needs_anchor,
-    order_matters,
-)
+from grappler_core.graph cimport Graph, device_of, first_control, needs_anchor, order_matters
 from grappler_core.types cimport CONTROL, NONE, Tensor, edge_t, flags_t, node_t
 
 import numpy as np
@@ -42,8 +33,8 @@ cpdef enum:
     UNREACHED = 0
     NEEDED = 1
     BYPASSED = 2
-    IS_PRESERVED = 3
-    IS_PINNED = 4
+    IS_NAMED = 3
+    IS_OPAQUE = 4
     HAS_CONTROL_INPUT = 5
     HAS_CONTROL_CONSUMER = 6
     FOLLOWS_SWITCH = 7
@@ -146,7 +137,7 @@ def find_idle_ports(Graph graph not None, const uint8_t[::1] verdicts not None):
             continue
         start, end = graph.indptr[node], first_control(graph, node)
         splits = False
-        if graph.node_flags[node] & (IDENTITY_N | PINNED | graph.root_mask) == IDENTITY_N:
+        if graph.node_flags[node] & (IDENTITY_N | OPAQUE | graph.root_mask) == IDENTITY_N:
             for edge in range(start, end):
                 splits |= port_read[edge]
         ports = []
@@ -259,10 +250,10 @@ def select_trivial(Graph graph not None, uint8_t[::1] verdicts not None):
             idle = graph.indptr[node] == graph.indptr[node + 1] and fanouts[node].n_data == 0
             if not idle if flags & (NO_OP | CONST) else first_control(graph, node) != graph.indptr[node] + 1:
                 continue
-            if flags & (PRESERVED | FED):
-                verdicts[node] = IS_PRESERVED
-            elif flags & PINNED:
-                verdicts[node] = IS_PINNED
+            if flags & (NAMED | FED):
+                verdicts[node] = IS_NAMED
+            elif flags & OPAQUE:
+                verdicts[node] = IS_OPAQUE
             elif flags & (NO_OP | CONST):
                 verdicts[node] = BYPASSED
             else:
@@ -287,7 +278,7 @@ cdef class _Forwarder:
         cdef size_t n_remaining = 0, n_bypassed = 0
         cdef bint is_bypassed, is_kept
         for node in range(self.graph.n_nodes):  # without a branch, which could not be predicted
-            is_bypassed, is_kept = self.verdicts[node] == BYPASSED, self.graph.node_flags[node] & KEPT != 0
+            is_bypassed, is_kept = self.verdicts[node] == BYPASSED, self.graph.node_flags[node] & FETCHABLE != 0
             remaining[n_remaining] = bypassed[n_bypassed] = node
             n_remaining += (self.verdicts[node] != UNREACHED) & ((is_bypassed ^ 1) | is_kept)
             n_bypassed += is_bypassed
@@ -346,11 +337,11 @@ cdef class _Forwarder:
 def forward_inputs(Graph graph not None, const uint8_t[::1] verdicts not None):
     """The graph without its UNREACHED nodes, wired around its BYPASSED ones; itself if nothing changes.
 
-    Those that are KEPT remain. Repeated control inputs go. Linear in the edges before and after.
+    Those that are FETCHABLE remain. Repeated control inputs go. Linear in the edges before and after.
     """
     _check_length(graph, verdicts.shape[0])
     cdef _Forwarder forwarder = _Forwarder()
     forwarder.graph, forwarder.verdicts, forwarder.builder = graph, verdicts, Builder()
     with nogil:
         forwarder.run()
-    return forwarder.builder.build(graph.store, graph.names, graph.root_mask) if forwarder.changed else graph
+    return forwarder.builder.build(graph.catalog, graph.names, graph.root_mask) if forwarder.changed else graph

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -6,4 +8,4 @@ from grappler_core.graph import Graph
 POINTLESS: int
 IMPLIED: int
 
-def find_redundant_controls(graph: Graph) -> NDArray[np.uint8]: ...
+def find_redundant_controls(graph: Graph[Any, Any]) -> NDArray[np.uint8]: ...

@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libcpp.vector cimport vector
 
-from grappler_core.flags cimport BOUNDARY, DIRECT_CALL, FED, IDENTITY_N, MERGE, NAMES_FUNCTION
+from grappler_core.flags cimport DIRECT_CALL, FED, FRAME_EDGE, IDENTITY_N, MERGE, NAMES_FUNCTION
 from grappler_core.graph cimport Graph, first_control, order_matters
 from grappler_core.types cimport CONTROL, edge_t, node_t
 
@@ -17,7 +17,7 @@ cdef enum:
 
     # Nodes that can finish without all their inputs. TensorFlow inlines calls and splits IdentityN as it
     # loads a graph, and then these can too.
-    IMPATIENT = MERGE | BOUNDARY | FED | DIRECT_CALL | NAMES_FUNCTION | IDENTITY_N
+    IMPATIENT = MERGE | FRAME_EDGE | FED | DIRECT_CALL | NAMES_FUNCTION | IDENTITY_N
 
 cpdef enum:
     POINTLESS = 1

@@ -4,10 +4,11 @@ cimport cython
 from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t
 from libcpp.vector cimport vector
 
-from grappler_core.flags cimport ARGUMENT, EFFECT, KEPT, PRESERVED
-from grappler_core.graph cimport Builder, Graph, Names
+from grappler_core.builder cimport Builder
+from grappler_core.catalog cimport EMPTY, Catalog, op_of, traits_of
+from grappler_core.flags cimport ARGUMENT, EFFECT, FETCHABLE, NAMED
+from grappler_core.graph cimport Graph, Names
 from grappler_core.parse cimport Parser, RawPayload, Reference
-from grappler_core.store cimport EMPTY, Store, op_of, traits_of
 from grappler_core.table cimport advise_huge_pages, copy_into, expect, keep_freed_memory, key_of, probe
 from grappler_core.types cimport CONTROL, NONE, Span, borrow, edge_t, equal, flags_t, node_t, prefetch, span_of, to_text
 from grappler_core.wire cimport BYTES, Field, check_utf8, next_field
@@ -68,41 +69,41 @@ cdef class NodeIndex:
 cdef class _Scanner:
     """While scanning, a node's id is its name's."""
 
-    cdef Store store
+    cdef Catalog catalog
     cdef Names names
     cdef Builder builder
     cdef bint in_function
     cdef vector[uint32_t] name_hashes
     cdef list parsers
-    cdef node_t n_boundary_nodes
+    cdef node_t n_signature_nodes
 
-    def __cinit__(self, Store store not None, NodeIndex index not None, bint in_function, node_t n_boundary_nodes):
-        cdef size_t n_nodes = n_boundary_nodes + index.sources.size()
+    def __cinit__(self, Catalog catalog not None, NodeIndex index not None, bint in_function, node_t n_signature_nodes):
+        cdef size_t n_nodes = n_signature_nodes + index.sources.size()
         cdef Parser parser
         if n_nodes >= INT32_MAX:
             raise StructureError("the graph has more than 2**31 nodes")
-        store.arena.hold(index.data)
-        self.store, self.names, self.builder = store, Names(store.arena), Builder()
-        self.in_function, self.n_boundary_nodes = in_function, n_boundary_nodes
+        catalog.arena.hold(index.data)
+        self.catalog, self.names, self.builder = catalog, Names(catalog.arena), Builder()
+        self.in_function, self.n_signature_nodes = in_function, n_signature_nodes
         self.names.sources.swap(index.sources)
-        self.names.sources.insert(self.names.sources.begin(), <size_t> n_boundary_nodes, span_of(NULL, 0))
+        self.names.sources.insert(self.names.sources.begin(), <size_t> n_signature_nodes, span_of(NULL, 0))
         self.names.reserve(n_nodes)
         self.names.keys.resize(n_nodes)
         self.name_hashes.resize(n_nodes)
         self.builder.resize(n_nodes)
         self.parsers = []
-        for start, end in split_range(n_nodes - n_boundary_nodes):
+        for start, end in split_range(n_nodes - n_signature_nodes):
             parser = Parser()
             parser.names, parser.builder, parser.in_function = self.names, self.builder, in_function
             parser.name_hashes = self.name_hashes.data()
-            parser.prepare(n_boundary_nodes + start, n_boundary_nodes + end)
+            parser.prepare(n_signature_nodes + start, n_signature_nodes + end)
             self.parsers.append(parser)
 
-    cdef int set_boundary_node(self, node_t node, str name, kind, inputs) except -1:
+    cdef int set_signature_node(self, node_t node, str name, kind, inputs) except -1:
         cdef Parser parser = self.parsers[0]
         parser.set_name(node, self._lasting(name))
-        self.builder.payloads[node] = self.store.compose(self.store.checked_kind(kind), EMPTY, EMPTY, EMPTY)
-        self.builder.node_flags[node] = traits_of(self.store, self.builder.payloads[node])
+        self.builder.payloads[node] = self.catalog.compose(self.catalog.checked_kind(kind), EMPTY, EMPTY, EMPTY)
+        self.builder.node_flags[node] = traits_of(self.catalog, self.builder.payloads[node])
         self.builder.indptr[node] = parser.producers.size()
         for text in inputs:
             parser.add_input(node, self._lasting(text))
@@ -111,7 +112,7 @@ cdef class _Scanner:
     cdef Span _lasting(self, str text) except *:
         encoded = text.encode()
         cdef Span span = borrow(encoded)
-        copy_into(self.store.arena, &span)
+        copy_into(self.catalog.arena, &span)
         return span
 
     cdef Graph scan(self, flags_t root_mask):
@@ -130,7 +131,7 @@ cdef class _Scanner:
             first_edge = self.builder.producers.size()
             self._adopt_edges(parser, first_edge)
             self._resolve(parser, first_edge)
-        return self.builder.build(self.store, self.names, root_mask)
+        return self.builder.build(self.catalog, self.names, root_mask)
 
     cdef int _adopt_nodes(self, Parser parser) except -1:
         cdef vector[int32_t] payloads
@@ -139,13 +140,15 @@ cdef class _Scanner:
         cdef node_t node
         cdef int32_t own_id
         for raw in parser.payloads:
-            payloads.push_back(self.store.intern_scanned(self.store.intern_op(raw.op), raw.fields, self.in_function))
-            traits.push_back(traits_of(self.store, payloads.back()))
+            payloads.push_back(
+                self.catalog.intern_scanned(self.catalog.intern_op(raw.op), raw.fields, self.in_function)
+            )
+            traits.push_back(traits_of(self.catalog, payloads.back()))
             if raw.op.size == 0 and self.names.keys[raw.first_node].size:
                 raise StructureError(f"node {to_text(key_of(self.names, raw.first_node))!r} has no op")
         for node in range(parser.start, parser.end):
             if self.names.keys[node].size == 0:
-                raise StructureError(f"node number {node - self.n_boundary_nodes + 1} has no name")
+                raise StructureError(f"node number {node - self.n_signature_nodes + 1} has no name")
             own_id = self.builder.payloads[node]
             self.builder.payloads[node] = payloads[own_id]
             self.builder.node_flags[node] = self.builder.node_flags[node] | traits[own_id]
@@ -179,15 +182,15 @@ cdef class _Scanner:
 
     cdef int32_t _port_in_function(self, Reference reference, node_t producer) except -1:
         cdef int32_t payload = self.builder.payloads[producer], index = self.builder.ports[reference.edge]
-        cdef int32_t sole_output = self.store.ops[op_of(self.store, payload)].sole_output
+        cdef int32_t sole_output = self.catalog.ops[op_of(self.catalog, payload)].sole_output
         if self.builder.node_flags[producer] & ARGUMENT:
             if index == 0 and reference.output.size == 0:
                 return 0
         elif sole_output != EMPTY:
-            if index == 0 and equal(reference.output, key_of(self.store.words, sole_output)):
+            if index == 0 and equal(reference.output, key_of(self.catalog.words, sole_output)):
                 return 0
         else:
-            ports = self.store.kind_object(self.store.payloads[payload].kind).ports_of(to_text(reference.output))
+            ports = self.catalog.kind_object(self.catalog.payloads[payload].kind).ports_of(to_text(reference.output))
             if index < len(ports):
                 return ports[index]
         return self._fail_reference(reference, "which is no known output")
@@ -198,20 +201,20 @@ cdef class _Scanner:
         raise StructureError(f"node {consumer!r} has the input {to_text(reference.text)!r}, {why}")
 
 
-def scan_graph(Store store, NodeIndex index):
+def scan_graph(Catalog catalog, NodeIndex index):
     """The nodes of a GraphDef."""
-    return (<_Scanner> _Scanner(store, index, False, 0)).scan(PRESERVED | KEPT)
+    return (<_Scanner> _Scanner(catalog, index, False, 0)).scan(NAMED | FETCHABLE)
 
 
-def scan_body(Store store, NodeIndex index, list boundary_nodes):
+def scan_body(Catalog catalog, NodeIndex index, list signature_nodes):
     """The nodes of a valid FunctionDef whose references all name single tensors.
 
-    `boundary_nodes` are (name, kind, inputs) of its arguments and results. They take the first name ids.
+    `signature_nodes` are (name, kind, inputs) of its arguments and results. They take the first name ids.
     """
-    cdef _Scanner scanner = _Scanner(store, index, True, len(boundary_nodes))
-    for node, (name, kind, inputs) in enumerate(boundary_nodes):
-        scanner.set_boundary_node(node, name, kind, inputs)
-    return scanner.scan(PRESERVED | KEPT | EFFECT)
+    cdef _Scanner scanner = _Scanner(catalog, index, True, len(signature_nodes))
+    for node, (name, kind, inputs) in enumerate(signature_nodes):
+        scanner.set_signature_node(node, name, kind, inputs)
+    return scanner.scan(NAMED | FETCHABLE | EFFECT)
 
 
 def index_library(data):

@@ -1,15 +1,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from grappler.graph.kinds import Kind
+from grappler_core.catalog import Kind
 from grappler_core.edit import Edit
 from grappler_core.graph import Graph
 
 class Stamp:
-    body: Graph
+    body: Graph[Any, Any]
     def __init__(
         self,
-        body: Graph,
+        body: Graph[Any, Any],
         arguments: list[tuple[int, Kind]],
         results: list[tuple[int, Kind]],
         awaited: list[int],
@@ -19,4 +19,4 @@ class Stamp:
     ) -> None: ...
     def copy_of(self, node: int) -> int: ...
 
-def inline_calls(edit: Edit, calls: list[int], stamp_for: Callable[[Kind], Stamp | None]) -> int: ...
+def inline_calls(edit: Edit[Any, Any, Any], calls: list[int], stamp_for: Callable[[Any], Stamp | None]) -> int: ...

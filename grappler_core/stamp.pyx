@@ -9,6 +9,7 @@ from libc.stdint cimport int32_t, uint8_t
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+from grappler_core.catalog cimport EMPTY, Payload
 from grappler_core.edit cimport Edit, device_in, input_of
 from grappler_core.flags cimport (
     ARGUMENT,
@@ -16,17 +17,16 @@ from grappler_core.flags cimport (
     DIRECT_CALL,
     EFFECT,
     FED,
+    FETCHABLE,
     GATES,
-    KEPT,
+    NAMED,
     NAMES_FUNCTION,
-    PINNED,
-    PRESERVED,
+    OPAQUE,
     READS,
     REF_OUTPUT,
     RESULT,
 )
 from grappler_core.graph cimport Graph, is_back_edge, needs_anchor
-from grappler_core.store cimport EMPTY, Payload
 from grappler_core.table cimport key_of
 from grappler_core.types cimport CONTROL, NONE, Span, Tensor, edge_t, flags_t, node_t, span_of
 
@@ -67,13 +67,13 @@ cdef class Stamp:
         self.calls = body.having(DIRECT_CALL | NAMES_FUNCTION)
         for node, identity in arguments:
             self.arguments.push_back(body.check(node))
-            self.argument_identities.push_back(body.store.checked_kind(identity))
+            self.argument_identities.push_back(body.catalog.checked_kind(identity))
         for node, identity in results:
             self.results.push_back(body.check(node))
-            self.result_identities.push_back(body.store.checked_kind(identity))
+            self.result_identities.push_back(body.catalog.checked_kind(identity))
         self.awaited = [body.check(node) for node in awaited]
-        self.no_op = body.store.checked_kind(no_op)
-        self.outputs_kind = body.store.checked_kind(outputs_kind)
+        self.no_op = body.catalog.checked_kind(no_op)
+        self.outputs_kind = body.catalog.checked_kind(outputs_kind)
 
     cdef bint _fits(self, Edit edit, node_t call) noexcept:
         # Whether the call has an input for each argument, and nothing reads an output it lacks.
@@ -111,7 +111,7 @@ cdef class Stamp:
 
     cdef node_t _add(self, Span name, int32_t kind, int32_t device, int32_t notes=EMPTY) except -1 nogil:
         cdef int32_t name_id = self.edit.names.fresh(span_of(self.prefix.data(), self.prefix.size()), name)
-        return self.edit.new_node(name_id, self.edit.store.compose(kind, device, EMPTY, notes))
+        return self.edit.new_node(name_id, self.edit.catalog.compose(kind, device, EMPTY, notes))
 
     cdef inline void _add_roles(self, node_t node, flags_t roles) noexcept nogil:
         self.edit.nodes[node].flags = self.edit.nodes[node].flags | roles
@@ -150,10 +150,10 @@ cdef class Stamp:
         cdef int32_t device
         for node in range(self.body.n_nodes):
             if not self.body.node_flags[node] & (ARGUMENT | RESULT):
-                payload = self.edit.store.payloads[self.body.payloads[node]]
+                payload = self.edit.catalog.payloads[self.body.payloads[node]]
                 device = self.device if payload.device == EMPTY else payload.device
                 self.copies[node].node = self._add(self._name_in_body(node), payload.kind, device, payload.notes)
-                self._add_roles(self.copies[node].node, self.body.node_flags[node] & PINNED)
+                self._add_roles(self.copies[node].node, self.body.node_flags[node] & OPAQUE)
         self.behind_gate.assign(self.body.n_nodes, False)
         for node in range(self.body.n_nodes):
             if not self.body.node_flags[node] & (ARGUMENT | RESULT):
@@ -205,7 +205,7 @@ cdef class Stamp:
             else:
                 self.edit.unlink(edge)
         self.edit.nodes[self.call].stand_in = outputs[0].node if outputs.size() else self.done
-        if self.edit.nodes[self.call].flags & (PRESERVED | KEPT):
+        if self.edit.nodes[self.call].flags & (NAMED | FETCHABLE):
             self._keep_name(outputs)
         self.edit.drop_node(self.call)
         return 0
@@ -239,9 +239,9 @@ cdef class Stamp:
         return 0
 
     cdef int _keep_name(self, vector[Tensor]& outputs) except -1 nogil:
-        cdef int32_t payload = self.edit.store.with_kind(self.edit.nodes[self.call].payload, self.outputs_kind)
+        cdef int32_t payload = self.edit.catalog.with_kind(self.edit.nodes[self.call].payload, self.outputs_kind)
         cdef node_t heir = self.edit.new_node(self.edit.nodes[self.call].name, payload)
-        self._add_roles(heir, self.edit.nodes[self.call].flags & (PRESERVED | KEPT))
+        self._add_roles(heir, self.edit.nodes[self.call].flags & (NAMED | FETCHABLE))
         for tensor in outputs:
             self.edit.append_input(heir, tensor)
         if self.done != NONE:
@@ -266,11 +266,11 @@ def inline_calls(Edit edit not None, list calls, stamp_for):
     while not pending.empty():
         call = pending.back()
         pending.pop_back()
-        kind = edit.store.payloads[edit.nodes[call.node].payload].kind
+        kind = edit.catalog.payloads[edit.nodes[call.node].payload].kind
         if kind not in stamps:
-            stamps[kind] = stamp_for(edit.store.kind_object(kind))
+            stamps[kind] = stamp_for(edit.catalog.kind_object(kind))
         stamp = stamps[kind]
-        if stamp is None or edit.nodes[call.node].flags & (FED | PINNED) or not stamp._fits(edit, call.node):
+        if stamp is None or edit.nodes[call.node].flags & (FED | OPAQUE) or not stamp._fits(edit, call.node):
             continue
         stamp._inline(edit, call)
         n_inlined += 1

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import grappler
 from grappler.errors import InputError, MismatchError
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit
 from grappler.passes import pruning
 from grappler.verification.comparison import Status, compare
 from support.cli import run_cli
@@ -146,7 +146,7 @@ def test_verify_writes_nothing_if_the_models_differ(write, tmp_path, monkeypatch
     def break_relu(graph, context):
         edit = Edit(graph)
         for node in graph.with_ops({"Relu"}):
-            edit.rewrite(node, edit.store.modified(edit.kind(node), op="Elu"))
+            edit.rewrite(node, edit.catalog.modified(edit.kind(node), op="Elu"))
         return edit.commit()
 
     with monkeypatch.context() as patch:

@@ -14,7 +14,7 @@ from grappler.deploy.values import is_compatible
 from grappler.errors import InputError
 from grappler.formats.checkpoint import Checkpoint, StoredTensor
 from grappler.formats.folders import default_checkpoint
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit
 from grappler.graph.names import node_name
 from grappler.graph.traits import VARIABLES
 from grappler.job import Job
@@ -23,7 +23,7 @@ from grappler.pipeline import PassRun, Progress, run_plan
 from grappler.schema import dtypes
 from grappler.survey import hint_at_outputs, plain_shape
 from grappler.wording import format_shape
-from grappler_core.flags import PRESERVED, REF_OUTPUT
+from grappler_core.flags import REF_OUTPUT
 
 
 def freeze(job: Job, progress: Progress | None) -> None:
@@ -94,11 +94,13 @@ class _Freezer:
         tracer = HandleTracer(self._job.module.library)
         flow = tracer.trace(edit, {(node, 0): name for node, name in variables.items()})
         # A fetched reference is read like any other, but a fetched handle must stay a handle.
-        fetched = (tensor for tensor in flow.labels if graph.flags(tensor[0]) & (PRESERVED | REF_OUTPUT) == PRESERVED)
+        fetched = (
+            tensor for tensor in flow.labels if graph.is_named(tensor[0]) and not graph.has(tensor[0], REF_OUTPUT)
+        )
         written = flow.escaped | set(map(flow.labels.get, fetched)) | self._held_by_functions(set(variables.values()))
 
         frozen = {node: name for node, name in variables.items() if name in self._restorations and name not in written}
-        constants = {node: edit.store.stored_constant(*self._read(node, name)[0]) for node, name in frozen.items()}
+        constants = {node: edit.catalog.stored_constant(*self._read(node, name)[0]) for node, name in frozen.items()}
         tracer.convert(edit, flow, {name: edit.attrs(node)["dtype"] for node, name in frozen.items()})
         for node, constant in constants.items():
             edit.rewrite(node, constant)

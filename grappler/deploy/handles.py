@@ -10,10 +10,11 @@ from grappler.functions.cloning import clone
 from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.functions.traversal import post_order
-from grappler.graph.edit import Edit, Tensor
+from grappler.graph.core import Edit, Tensor
 from grappler.graph.traits import WHILES, op_set
 from grappler.schema import dtypes
-from grappler_core.flags import FED, MERGE, PINNED, REF_OUTPUT, RESULT
+from grappler_core import ordering, queries
+from grappler_core.flags import MERGE, REF_OUTPUT, RESULT
 
 MAX_NESTING = 64  # of the functions that a handle is followed into
 
@@ -46,7 +47,7 @@ class HandleTracer:
     def trace(self, edit: Edit, seeds: Labels) -> Flow:
         """Where the `seeds` go, in an edit that has not changed."""
         flow = Flow(dict(seeds), [], set())
-        reached = edit.graph.downstream_of([node for node, _ in seeds])
+        reached = queries.downstream_of(edit.graph, [node for node, _ in seeds])
         users = {consumer for node, _ in seeds for consumer, _, _ in edit.consumers(node)}
         for node in np.flatnonzero(reached).tolist():
             if node in users and (taken := self._taken(edit, node, flow.labels)):
@@ -58,7 +59,7 @@ class HandleTracer:
             labels = {flow.labels.get(tensor) for tensor in edit.inputs(node)}
             if len(labels) > 1 and (edit.op(node) == "RefMerge" or edit.attrs(node).get("T") == dtypes.RESOURCE):
                 flow.escaped.update(labels - {None})
-        flow.escaped.update(label for (node, _), label in flow.labels.items() if edit.flags(node) & FED)
+        flow.escaped.update(label for (node, _), label in flow.labels.items() if edit.is_fed(node))
         return flow
 
     def _taken(self, edit: Edit, node: int, labels: Labels) -> dict[int, Hashable]:
@@ -69,7 +70,7 @@ class HandleTracer:
             slot: labels[tensor]
             for slot, tensor in enumerate(edit.inputs(node))
             if tensor in labels
-            and (not edit.flags(tensor[0]) & REF_OUTPUT or (takes_references and _is_ref(edit, node, slot)))
+            and (not edit.has(tensor[0], REF_OUTPUT) or (takes_references and _is_ref(edit, node, slot)))
         }
 
     def _hand_on(
@@ -77,14 +78,14 @@ class HandleTracer:
     ) -> dict[int, Hashable]:
         """The labels of the node's outputs, by port."""
         op = edit.op(node)
-        if edit.kind(node).n_inputs == edit.n_inputs(node) and not edit.flags(node) & PINNED:
-            if edit.flags(node) & RESULT or (op in _READERS and list(taken) == [0]):
+        if edit.kind(node).n_inputs == edit.n_inputs(node) and not edit.is_opaque(node):
+            if edit.has(node, RESULT) or (op in _READERS and list(taken) == [0]):
                 return {}
             if op == "IdentityN":
                 return taken
             if op in _CARRIERS:
                 return dict.fromkeys((0, 1) if op.endswith("Switch") else (0,), next(iter(taken.values())))
-            if edit.flags(node) & USES_FUNCTION and (functions := self._library.instances(edit.kind(node))):
+            if edit.has(node, USES_FUNCTION) and (functions := self._library.instances(edit.kind(node))):
                 offset = first_argument(edit.kind(node))
                 arguments = {slot - offset: label for slot, label in taken.items()}
                 return self._through(op, [self._summary(function) for function in functions], arguments, escaped)
@@ -139,7 +140,7 @@ class HandleTracer:
         taken_by_user = {node: self._taken(edit, node, flow.labels) for node in flow.users}
         for node, taken in taken_by_user.items():
             if slots := {slot: types[label] for slot, label in taken.items() if label in types}:
-                if edit.flags(node) & USES_FUNCTION:
+                if edit.has(node, USES_FUNCTION):
                     self._convert_call(edit, node, slots)
                 else:
                     _convert_node(edit, node, slots)
@@ -150,7 +151,7 @@ class HandleTracer:
         clones = [self._clone(function, arguments) for function in self._library.instances(kind)]
         inputs, outputs = (dict(enumerate(types)) for types in clones[-1].types)
         names = [function.name for function in clones]
-        edit.rewrite(node, self._library.settle(with_functions(kind, edit.store, names, inputs, outputs)))
+        edit.rewrite(node, self._library.settle(with_functions(kind, edit.catalog, names, inputs, outputs)))
 
     def _clone(self, function: Function, arguments: tuple[tuple[int, int], ...]) -> Function:
         if (function, arguments) not in self._clones:
@@ -160,7 +161,7 @@ class HandleTracer:
             flow = self.trace(edit, {(nodes[index], 0): index for index, _ in arguments})
             self.convert(edit, flow, dict(arguments))
             for index, dtype in arguments:
-                edit.rewrite(nodes[index], edit.store.kind(edit.op(nodes[index]), T=dtype))
+                edit.rewrite(nodes[index], edit.catalog.kind(edit.op(nodes[index]), T=dtype))
             types = ({i: edit.attrs(node)["T"] for i, node in enumerate(ends)} for ends in (nodes, body.results))
             self._clones[function, arguments] = clone(self._library, function, "frozen", edit.commit(), *types)
         return self._clones[function, arguments]
@@ -174,11 +175,11 @@ def _is_ref(edit: Edit, node: int, slot: int) -> bool:
 
 
 def _convert_node(edit: Edit, node: int, slots: dict[int, int]) -> None:
-    catalog, kind, inputs = edit.store, edit.kind(node), edit.inputs(node)
+    catalog, kind, inputs = edit.catalog, edit.kind(node), edit.inputs(node)
     op, attrs, dtype = kind.op, kind.attrs, next(iter(slots.values()))
     if op == "IdentityN":
         edit.rewrite(node, catalog.kind(op, T=tuple(slots.get(slot, old) for slot, old in enumerate(attrs["T"]))))
-    elif op in _CARRIERS or edit.flags(node) & RESULT:
+    elif op in _CARRIERS or edit.has(node, RESULT):
         edit.rewrite(node, catalog.modified(kind, op.removeprefix("Ref"), T=dtype))
     elif op == "ReadVariableOp":
         edit.rewrite(node, catalog.kind("Identity", T=dtype))
@@ -186,7 +187,7 @@ def _convert_node(edit: Edit, node: int, slots: dict[int, int]) -> None:
         batch_dims = {"batch_dims": attrs["batch_dims"]} if attrs["batch_dims"] else {}
         gather = catalog.kind("GatherV2", Tparams=dtype, Tindices=attrs["Tindices"], Taxis=dtypes.INT32, **batch_dims)
         edit.rewrite(node, catalog.kind("Identity", T=dtype), inputs[:1])  # so that an anchor gets the new type
-        axis = edit.add_constant("/axis", np.array(attrs["batch_dims"], np.int32), node)
+        axis = ordering.add_constant(edit, "/axis", np.array(attrs["batch_dims"], np.int32), node)
         edit.rewrite(node, gather, [*inputs, axis])
     elif op == "ResourceGatherNd":
         edit.rewrite(node, catalog.kind("GatherNd", Tparams=dtype, Tindices=attrs["Tindices"]))

@@ -1,7 +1,7 @@
 """What other importers need of a frozen file."""
 
 from grappler.functions.module import Module
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit
 from grappler.graph.traits import CASES, IFS, WHILES
 
 _LOWERING = "_lower_using_switch_merge"

@@ -8,15 +8,14 @@ from grappler.deploy.restoring import resource_name
 from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name
 from grappler.graph.traits import INPUTS
 from grappler.metagraph import collections, signatures
 from grappler.protos import AssetFileDef
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
-from grappler_core.flags import ARGUMENT, EFFECT, KEPT, NO_OP, PURE
-from grappler_core.graph import Graph
+from grappler_core.flags import ARGUMENT, EFFECT, FETCHABLE, NO_OP, PURE
 from grappler_core.prune import close_fanin
 
 
@@ -65,8 +64,8 @@ def trim_init_ops(meta_graph: Message, module: Module, outputs: list[int]) -> bo
     """Drop the initializers of resources that the outputs never touch. Returns whether any is left."""
     graph = module.top.graph
     roots, resources = find_nodes(graph, init_op_names(meta_graph)), resource_nodes(graph)
-    members = list(post_order(roots, lambda node: graph.controls(node) if graph.flags(node) & NO_OP else ()))
-    touched = {node: _resources_behind(module, resources, [node]) for node in members if not graph.flags(node) & NO_OP}
+    members = list(post_order(roots, lambda node: graph.controls(node) if graph.has(node, NO_OP) else ()))
+    touched = {node: _resources_behind(module, resources, [node]) for node in members if not graph.has(node, NO_OP)}
     # One that touches no resource that we know of may do anything.
     kept = {node for node, (names, has_effect) in touched.items() if has_effect and not names}
     needed = _resources_behind(module, resources, outputs)[0]
@@ -74,9 +73,9 @@ def trim_init_ops(meta_graph: Message, module: Module, outputs: list[int]) -> bo
         kept |= more
         needed = needed.union(*(touched[node][0] for node in more))
 
-    edit, dropped = Edit(graph.marked(everywhere=KEPT)), touched.keys() - kept
+    edit, dropped = Edit(graph.marked(everywhere=FETCHABLE)), touched.keys() - kept
     for node in members:
-        if graph.flags(node) & NO_OP:
+        if graph.has(node, NO_OP):
             edit.remove_controls(node, dropped)
     module.top.graph = edit.commit()
     for key in meta_graph.collection_def.keys() & collections.INIT_KEYS:

@@ -9,7 +9,7 @@ import numpy as np
 from grappler.deploy.values import is_compatible, parse_shape, parse_value
 from grappler.errors import InputError
 from grappler.graph.attributes import shape_proto
-from grappler.graph.edit import Edit, Tensor
+from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.names import find_tensor, node_name, split_name
 from grappler.graph.shape_rules.dims import is_known, numbers
 from grappler.graph.tensors import MAX_EXPANDED_BYTES
@@ -20,8 +20,8 @@ from grappler.pipeline import Plan, run_plan
 from grappler.schema import dtypes
 from grappler.survey import plain_shape
 from grappler.wording import format_shape
-from grappler_core.flags import KEPT, NEXT_ITERATION, PRESERVED
-from grappler_core.graph import Graph
+from grappler_core import ordering
+from grappler_core.flags import FETCHABLE, NAMED, NEXT_ITERATION
 from grappler_core.prune import close_fanin
 
 
@@ -43,7 +43,7 @@ def change_inputs(job: Job) -> None:
 @contextmanager
 def _editing(job: Job) -> Iterator[Edit]:
     """What an edit leaves unread stays for now: the options and the collections may name it."""
-    edit = Edit(job.module.top.graph.marked(everywhere=KEPT))
+    edit = Edit(job.module.top.graph.marked(everywhere=FETCHABLE))
     yield edit
     job.module.top.graph = edit.commit()
 
@@ -71,7 +71,7 @@ def _set_shapes(job: Job, shapes: dict[str, Any]) -> None:
                 shape, job.context.facts(edit.graph).of(edit.input(node, 0)).shape
             ):
                 raise InputError(f"--shape {name}: the placeholder's default value has another shape")
-            edit.rewrite(node, edit.store.modified(edit.kind(node), shape=shape))
+            edit.rewrite(node, edit.catalog.modified(edit.kind(node), shape=shape))
         edit.drop_side_data()  # every recorded shape may be wrong now
 
 
@@ -92,7 +92,7 @@ def _bind(job: Job) -> set[str]:
                 value = np.broadcast_to(value, numbers(shape))
             if not is_compatible(value.shape, shape) or value.nbytes > MAX_EXPANDED_BYTES:
                 raise InputError(f"--bind {name}: the value does not fit the shape {format_shape(plain_shape(shape))}")
-            edit.replace(node, edit.store.constant(value), [])
+            ordering.replace(edit, node, edit.catalog.constant(value), [])
             bound.add(edit.name(node))
     return bound
 
@@ -100,7 +100,7 @@ def _bind(job: Job) -> set[str]:
 def _cut(job: Job) -> None:
     module = job.module
     if any(module.top.graph.find(node_name(name)) is None for name in job.options.cut_at):  # it may be inside a call
-        module.top.graph = module.top.graph.marked(everywhere=KEPT)
+        module.top.graph = module.top.graph.marked(everywhere=FETCHABLE)
         job.runs += run_plan(Plan(("function",), 1, optimize_functions=False), job.context)
     job.mark_boundary()
     graph = module.top.graph
@@ -114,11 +114,11 @@ def _cut(job: Job) -> None:
             if _is_in_loop(graph, node):
                 raise InputError(f"cannot cut at {name!r}: it is inside a while loop")
             shape = plain_shape(facts.of(tensor).shape)
-            kind = edit.store.kind("Placeholder", dtype=dtype, shape=None if shape is None else tuple(shape))
+            kind = edit.catalog.kind("Placeholder", dtype=dtype, shape=None if shape is None else tuple(shape))
             placeholder = edit.create(f"{graph.name(node)}_{port}", kind, [])
-            edit.set_roles(placeholder, PRESERVED)
+            edit.set_roles(placeholder, NAMED)
             edit.redirect(node, {port: (placeholder, 0)})
-            if port == 0 and (len(graph.kind(node).output_types) == 1 or not graph.flags(node) & PRESERVED):
+            if port == 0 and (len(graph.kind(node).output_types) == 1 or not graph.is_named(node)):
                 _hand_over_name(edit, node, placeholder)
             job.new_inputs[name] = f"{edit.name(placeholder)}:0"
 
@@ -146,7 +146,7 @@ def _is_in_loop(graph: Graph, node: int) -> bool:
     while True:  # any path back to a source tells
         depth += (graph.op(node) in ENTERS) - (graph.op(node) in EXITS)
         producers = [*(producer for producer, _ in graph.inputs(node)), *graph.controls(node)]
-        forward = [producer for producer in producers if not graph.flags(producer) & NEXT_ITERATION]
+        forward = [producer for producer in producers if not graph.has(producer, NEXT_ITERATION)]
         if not forward:
             return depth > 0
         node = forward[0]

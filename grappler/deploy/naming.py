@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name, split_name
 from grappler.graph.traits import INPUTS, PLACEHOLDERS
 from grappler.metagraph import signatures
 from grappler.schema.messages import Message
-from grappler_core.flags import PRESERVED, PURE
-from grappler_core.graph import Graph
+from grappler_core.flags import NAMED, PURE
 
 
 def name_after_keys(meta_graph: Message, graph: Graph, fixed_names: Iterable[str]) -> Graph:
@@ -75,7 +74,7 @@ class _Namer:
             node, port = self._graph.find(node_name(name)), split_name(name)[1]
             if node is not None and (dtype := edit.dtype((node, port))):
                 output, _ = edit.add_op("/output", "Identity", [(self._shared.get(node, node), port)], node, T=dtype)
-                edit.set_roles(output, PRESERVED)
+                edit.set_roles(output, NAMED)
                 self._claim(prefix + key, output)
                 tensors[key] = f"{edit.name(output)}:0"
         return tensors
@@ -90,7 +89,7 @@ class _Namer:
         while not self._is_available(name, node):
             name = f"{stem}_{len(self._claimed)}" if name == stem else f"{name}_"
         if (holder := self._graph.find(name)) is not None and holder != node and edit.name(holder) == name:
-            spare = edit.create(f"{name}_node", edit.store.kind("NoOp"), [])  # unread, so it only lends its name
+            spare = edit.create(f"{name}_node", edit.catalog.kind("NoOp"), [])  # unread, so it only lends its name
             edit.rename(holder, edit.name(spare))
         edit.rename(node, name)
         self._claimed.add(name)
@@ -101,4 +100,4 @@ class _Namer:
             return False
         if (holder := self._graph.find(name)) is None or holder == node:
             return True
-        return name not in self._fixed and bool(self._graph.flags(holder) & PURE or self._graph.op(holder) in INPUTS)
+        return name not in self._fixed and bool(self._graph.has(holder, PURE) or self._graph.op(holder) in INPUTS)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from grappler import protos
 from grappler.functions.body import Scope
 from grappler.functions.module import Module
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.graph.names import node_name
 from grappler.graph.traits import VARIABLES
@@ -13,8 +14,7 @@ from grappler.metagraph import collections
 from grappler.passes.base.context import Context, Settings
 from grappler.pipeline import Plan, run_plan
 from grappler.schema.messages import Message
-from grappler_core.flags import EFFECT, IDENTITY, IDENTITY_N, PRESERVED, ROLES
-from grappler_core.graph import Graph
+from grappler_core.flags import EFFECT, IDENTITY, IDENTITY_N, NAMED, ROLES
 
 _RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
 _NAMING_ATTRS = ("shared_name", "container")
@@ -49,7 +49,7 @@ def find_restorations(meta_graph: Message, module: Module) -> dict[str, Restorat
         return _by_variable_names(meta_graph, graph)
 
     restoring = copy.copy(module)
-    restoring.top, restoring.exported = Scope("", graph.marked({restore_op: PRESERVED}, cleared=ROLES)), []
+    restoring.top, restoring.exported = Scope("", graph.marked({restore_op: NAMED}, cleared=ROLES)), []
     plan = Plan(("pruning", "function"), max_rounds=1, optimize_functions=False)
     run_plan(plan, Context(restoring, Settings(erase_noinline=True, one_device=True)))
     graph, restorations = restoring.top.graph, {}
@@ -61,7 +61,7 @@ def find_restorations(meta_graph: Message, module: Module) -> dict[str, Restorat
 
 
 def _origin(graph: Graph, tensor: tuple[int, int]) -> tuple[int, int]:
-    while graph.flags(tensor[0]) & (IDENTITY | IDENTITY_N) and tensor[1] < len(graph.inputs(tensor[0])):
+    while graph.has(tensor[0], IDENTITY | IDENTITY_N) and tensor[1] < len(graph.inputs(tensor[0])):
         tensor = graph.inputs(tensor[0])[tensor[1]]
     return tensor
 

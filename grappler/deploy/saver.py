@@ -4,12 +4,12 @@ import numpy as np
 
 from grappler import protos
 from grappler.formats.checkpoint import StoredTensor
-from grappler.graph.edit import Edit, Tensor
+from grappler.graph.core import Edit, Tensor
 from grappler.graph.kinds import Kind
 from grappler.graph.traits import REF_VARIABLES, VARIABLES
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
-from grappler_core.flags import PRESERVED
+from grappler_core.flags import NAMED
 
 _CHECKPOINT_V2 = 2
 _TABLE_EXPORTS = {"LookupTableImportV2": "LookupTableExportV2", "LookupTableImport": "LookupTableExport"}
@@ -23,7 +23,7 @@ def add_saver(
     edit: Edit, meta_graph: Message, saved: dict[int, tuple[Kind | None, list[StoredTensor]]], variables: list[int]
 ) -> dict[str, StoredTensor]:
     """Returns its checkpoint. `saved` gives each resource's restoring op and tensors; `variables` are all that stay."""
-    catalog = edit.store
+    catalog = edit.catalog
 
     def strings(name: str, values: list[bytes] | bytes) -> Tensor:
         return edit.create(f"state/{name}", catalog.constant(np.array(values, object)), []), 0
@@ -48,7 +48,7 @@ def add_saver(
         save_all = edit.create("state/save_all", catalog.kind("Identity", T=dtypes.STRING), [filename])
         edit.add_control(save_all, edit.create("state/SaveV2", catalog.kind("SaveV2", dtypes=types), header + values))
         for node in (restore_all, save_all):
-            edit.set_roles(node, PRESERVED)
+            edit.set_roles(node, NAMED)
         meta_graph.saver_def.CopyFrom(
             protos.SaverDef(
                 filename_tensor_name=f"{edit.name(filename[0])}:0",
@@ -72,8 +72,8 @@ def _read(edit: Edit, variable: int) -> Tensor:
 def _assignment(edit: Edit, variable: int) -> Kind:
     dtype = edit.attrs(variable)["dtype"]
     if edit.op(variable) in REF_VARIABLES:
-        return edit.store.kind("Assign", T=dtype)
-    return edit.store.kind("AssignVariableOp", dtype=dtype)
+        return edit.catalog.kind("Assign", T=dtype)
+    return edit.catalog.kind("AssignVariableOp", dtype=dtype)
 
 
 def _export(edit: Edit, table: int, restorer: Kind) -> list[Tensor]:
@@ -86,9 +86,9 @@ def _declare(edit: Edit, meta_graph: Message, variable: int, read: int, initiali
     """tf.saved_model.load gives each loaded copy its own variable only if a collection lists it."""
     key = "local_variables" if initializer is None else "variables"
     if initializer is None:  # the init op sets it
-        initializer = edit.add("/initializer", edit.store.kind("NoOp"), [], variable)
+        initializer = edit.add("/initializer", edit.catalog.kind("NoOp"), [], variable)
     for node in (read, initializer):
-        edit.set_roles(node, PRESERVED)
+        edit.set_roles(node, NAMED)
     entry = protos.VariableDef(
         variable_name=f"{edit.name(variable)}:0",
         snapshot_name=f"{edit.name(read)}:0",

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from grappler import protos
 from grappler.graph.catalog import ARGUMENT_OP, CONTROL_RESULT_OP, RESULT_OP, Catalog
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.graph.tensors import encode_field
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit, output_suffix
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, PARAMETRIZED
-from grappler_core.graph import Graph
 from grappler_core.scan import NodeIndex, scan_body
 
 Chunk = bytes | memoryview
@@ -69,7 +69,7 @@ def read_body(data: Chunk, shell: Message, catalog: Catalog) -> Body:
     ends += [(f"{name}_RetVal", catalog.kind(RESULT_OP, T=dtype), [returned[name]]) for name, dtype in results]
     ends.append(("control_RetVals", catalog.kind(CONTROL_RESULT_OP), control_inputs))
     graph = scan_body(catalog, NodeIndex(data, in_function=True), ends)
-    if graph.any_flags & PARAMETRIZED:
+    if graph.has_any(PARAMETRIZED):
         raise StructureError("an attribute has no value")
     n_arguments, n_ends = len(arguments), len(arguments) + len(results)
     return Body(signature.name, graph, list(range(n_arguments)), list(range(n_arguments, n_ends)), n_ends)
@@ -83,7 +83,7 @@ def write_body(body: Body, shell: Message) -> list[Chunk]:
     for result, node in zip(function.signature.output_arg, body.results, strict=True):
         ((producer, port),) = graph.inputs(node)
         function.ret[result.name] = graph.name(producer) + output_suffix(graph, producer, port)
-    awaited = [graph.name(node) for node in graph.controls(body.control_result) if not graph.flags(node) & ARGUMENT]
+    awaited = [graph.name(node) for node in graph.controls(body.control_result) if not graph.has(node, ARGUMENT)]
     if set(awaited) != set(function.control_ret.values()):
         function.ClearField("control_ret")
         function.control_ret.update({name: name for name in awaited})

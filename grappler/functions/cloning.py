@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from grappler import protos
 from grappler.functions.function import Function
-from grappler.functions.library import STATE, Library
+from grappler.functions.library import Library
+from grappler.graph.core import Graph
+from grappler.graph.roles import state_of
 from grappler.schema.messages import Message, serialize
-from grappler_core.graph import Graph
 
 
 def clone(
@@ -45,7 +46,7 @@ def clone(
         result_ids=[function.body.result_ids[index] for index in results],
         settled={},
     )
-    cloned.state, cloned.is_loaded = graph.any_flags & STATE, True
+    cloned.state, cloned.is_loaded = state_of(graph), True
     return library.add(cloned)
 
 

@@ -6,12 +6,12 @@ from functools import cached_property
 from grappler import protos
 from grappler.functions.body import Body, Chunk, read_body, write_body
 from grappler.functions.instantiation import NotInstantiable, instantiate
-from grappler.graph.catalog import BOUNDARY_OPS, Catalog
+from grappler.graph.catalog import SIGNATURE_OPS, Catalog
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.schema.messages import Message, serialize
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, EFFECT, PURE, RESULT
-from grappler_core.graph import Graph
 from grappler_core.scan import NodeIndex
 
 
@@ -79,7 +79,7 @@ class Function:
     def count_ops(self) -> dict[str, int]:
         if self.body is None:
             return Counter(node.op for node in self.definition().node_def)
-        return {op: count for op, count in self.body.graph.count_ops().items() if op not in BOUNDARY_OPS}
+        return {op: count for op, count in self.body.graph.count_ops().items() if op not in SIGNATURE_OPS}
 
     def definition(self) -> Message:
         """The FunctionDef as it was read."""

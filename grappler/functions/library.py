@@ -17,16 +17,16 @@ from grappler.functions.function import Function
 from grappler.functions.instantiation import NotInstantiable, instantiate
 from grappler.functions.traversal import post_order
 from grappler.graph.catalog import Catalog
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
-from grappler.graph.roles import inherent_roles
+from grappler.graph.roles import inherent_roles, state_of
 from grappler.graph.traits import FUNCTIONAL_OPS
 from grappler.graph.validation import graph_schema
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import FunctionRef
 from grappler_core.errors import StructureError
-from grappler_core.flags import EFFECT, PINNED, PURE, READS
-from grappler_core.graph import Graph
+from grappler_core.flags import EFFECT, OPAQUE, PURE, READS
 from grappler_core.scan import index_library
 from grappler_core.wire import header, split
 
@@ -67,7 +67,7 @@ class Library:
         return self._named_by_kind[kind.id]
 
     def named_by_graph(self, graph: Graph) -> list[Function]:
-        if not graph.any_flags & USES_FUNCTION:
+        if not graph.has_any(USES_FUNCTION):
             return []
         return [function for kind in graph.kinds_having(USES_FUNCTION) for function in self.named_by_kind(kind)]
 
@@ -137,7 +137,7 @@ class Library:
 
     def _state_of(self, function: Function) -> int:
         if function.body is not None:
-            return function.body.graph.any_flags & STATE
+            return state_of(function.body.graph)
         state = 0
         for node in function.definition().node_def:
             state |= 0 if node.op in self.functions else self.catalog.describe_op(node.op)[0]
@@ -150,7 +150,7 @@ class Library:
         flags, callees = self.catalog.flags_of(kind), self.named_by_kind(kind)
         if kind.op in FUNCTIONAL_OPS or is_direct_call(kind):
             run = functions_run(kind, self.catalog)
-            if run and all(function.name in self.functions for function in run) and not flags & PINNED:
+            if run and all(function.name in self.functions for function in run) and not flags & OPAQUE:
                 # Two calls that each make a resource make two.
                 flags = flags & ~(STATE | PURE) | (0 if dtypes.RESOURCE in kind.output_types else PURE)
             else:
@@ -166,7 +166,7 @@ class Library:
     def with_call_flags(self, graph: Graph, roles: dict[int, int] | None = None) -> Graph:
         for kind in graph.kinds_having(USES_FUNCTION):
             self.settle(kind)
-        return graph.marked(roles) if roles or graph.any_flags & USES_FUNCTION else graph
+        return graph.marked(roles) if roles or graph.has_any(USES_FUNCTION) else graph
 
     def refresh_state(self, functions: list[Function]) -> bool:
         """Take note of bodies that have lost their reads or effects. Returns whether any had."""

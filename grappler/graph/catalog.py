@@ -1,4 +1,4 @@
-"""The ops and kinds of one model. All of its graphs share one catalog, as their `store`."""
+"""The ops and kinds of one model. All of its graphs share one catalog."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -16,20 +16,20 @@ from grappler.graph.validation import graph_schema
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message, serialize
+from grappler_core import catalog as core
 from grappler_core.attrs import decode_attrs
-from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, PRESERVED, RESULT
-from grappler_core.store import Store
+from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, NAMED, RESULT
 
 MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one is referred to where it is
 
 # The nodes that stand for a function's signature in its body. No op can have these names.
-BOUNDARY_OPS = ARGUMENT_OP, RESULT_OP, CONTROL_RESULT_OP = "<argument>", "<result>", "<control result>"
+SIGNATURE_OPS = ARGUMENT_OP, RESULT_OP, CONTROL_RESULT_OP = "<argument>", "<result>", "<control result>"
 _TYPED = {"attr": [{"name": "T", "type": "type"}]}
 _TENSOR = [{"name": "tensor", "type_attr": "T"}]
-_BOUNDARY_SIGNATURES = {
-    ARGUMENT_OP: Signature(protos.OpDef(output_arg=_TENSOR, **_TYPED), ARGUMENT | PRESERVED),
-    RESULT_OP: Signature(protos.OpDef(input_arg=_TENSOR, **_TYPED), RESULT | PRESERVED),
-    CONTROL_RESULT_OP: Signature(protos.OpDef(), RESULT | PRESERVED),
+_SIGNATURES_IN_BODIES = {
+    ARGUMENT_OP: Signature(protos.OpDef(output_arg=_TENSOR, **_TYPED), ARGUMENT | NAMED),
+    RESULT_OP: Signature(protos.OpDef(input_arg=_TENSOR, **_TYPED), RESULT | NAMED),
+    CONTROL_RESULT_OP: Signature(protos.OpDef(), RESULT | NAMED),
 }
 
 
@@ -38,14 +38,14 @@ class HasSignature(Protocol):
     def signature(self) -> Message: ...
 
 
-class Catalog(Store):
+class Catalog(core.Catalog[Kind]):
     def __init__(self, functions: Mapping[str, HasSignature], model_ops: Iterable[Message] = ()) -> None:
         """`functions` may be called as ops; `model_ops` are OpDefs for ops that TensorFlow lacks."""
         schema = graph_schema()
         super().__init__(schema.schema, schema.node_row, ATTRIBUTE_FLAGS, SIDE_DATA)
         self._functions = functions
         self._model_ops = {op.name: op for op in model_ops}
-        self._signatures: dict[str, Signature | None] = dict(_BOUNDARY_SIGNATURES)
+        self._signatures: dict[str, Signature | None] = dict(_SIGNATURES_IN_BODIES)
         self._kinds: dict[tuple[Any, ...], Kind] = {}
 
     def signature(self, op: str) -> Signature | None:
@@ -124,6 +124,6 @@ class Catalog(Store):
 
 @lru_cache(maxsize=1024)
 def _encode_attrs(op: str, *attrs: tuple[str, Any]) -> bytes:
-    signature = _BOUNDARY_SIGNATURES.get(op) or standard_signature(op)
+    signature = _SIGNATURES_IN_BODIES.get(op) or standard_signature(op)
     assert signature is not None
     return serialize(protos.NodeDef(attr={name: attr_value(signature.attr_types[name], v) for name, v in attrs}))

@@ -1,13 +1,13 @@
 """Mends `_class` attributes that name a node which is gone: TensorFlow refuses to import them."""
 
 from grappler.graph.attributes import encode_colocation
-from grappler.graph.edit import Edit
-from grappler_core.graph import Graph
+from grappler.graph.core import Edit, Graph
+from grappler_core import queries
 
 
 def repair_colocation(graph: Graph) -> Graph:
     """Those that were placed with a missing node are placed with the first of them instead."""
-    nodes = graph.colocated_with_missing()
+    nodes = queries.colocated_with_missing(graph)
     if not nodes:
         return graph
     edit = Edit(graph)

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from grappler.schema import dtypes
+
+TRACKED_TYPES = frozenset({dtypes.INT32, dtypes.INT64, dtypes.BOOL})
 MAX_TRACKED_ELEMENTS = 64
 
 

@@ -1,14 +1,14 @@
 """A kind of node: an op with its attributes. Each is decoded once, however many nodes share it."""
 
-from typing import Any, NamedTuple
+import math
+from functools import cached_property
+from typing import NamedTuple
 
-from grappler.graph.facts import Attrs, Shape
+from grappler.graph.facts import MAX_TRACKED_ELEMENTS, TRACKED_TYPES, UNKNOWN, Attrs, Fact, Shape
 from grappler.graph.signatures import Argument, Signature
-from grappler.graph.tensors import to_array
+from grappler.graph.tensors import MAX_RANK, to_array
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-
-_UNREAD: Any = object()
 
 
 class KnownTensor(NamedTuple):
@@ -24,16 +24,12 @@ class Kind:
     Only then can `attrs` and the types be trusted, and no rewrite touches any other node.
     """
 
-    __slots__ = ("_output_types", "_value", "attrs", "id", "n_inputs", "op", "signature")
-
     def __init__(self, kind_id: int, op: str, signature: Signature | None, attrs: Attrs | None) -> None:
         self.id = kind_id
         self.op = op
         self.signature = signature
         self.attrs: Attrs = attrs or {}
         self.n_inputs: int | None = None
-        self._output_types: tuple[int, ...] | None = None
-        self._value: Array | None = _UNREAD
         if signature is not None and attrs is not None and attrs.keys() >= signature.attr_fields.keys():
             self.n_inputs = signature.fixed_n_inputs
             if self.n_inputs is None:
@@ -45,32 +41,34 @@ class Kind:
         except (KeyError, TypeError, ValueError):
             return ()
 
-    @property
+    @cached_property
     def input_types(self) -> tuple[int, ...]:
         return self._expand(self.signature.inputs) if self.signature else ()
 
-    @property
+    @cached_property
     def output_types(self) -> tuple[int, ...]:
         """Empty if they are unknown."""
-        if self._output_types is None:
-            self._output_types = self._expand(self.signature.outputs) if self.signature else ()
-        return self._output_types
+        return self._expand(self.signature.outputs) if self.signature else ()
 
     def output_type(self, port: int) -> int:
         types = self.output_types
         return types[port] if port < len(types) else dtypes.INVALID
 
-    @property
+    @cached_property
     def value(self) -> Array | None:
         """A Const's value, if we can compute with it."""
-        if self._value is _UNREAD:
-            tensor = self.attrs["value"] if self.op == "Const" and self.n_inputs == 0 else None
-            self._value = to_array(tensor) if tensor is not None and tensor.dtype == self.attrs["dtype"] else None
-        return self._value
+        tensor = self.attrs["value"] if self.op == "Const" and self.n_inputs == 0 else None
+        return to_array(tensor) if tensor is not None and tensor.dtype == self.attrs["dtype"] else None
 
-    @value.setter
-    def value(self, array: Array | None) -> None:
-        self._value = array
+    @cached_property
+    def fact(self) -> Fact:
+        """Of a well-formed Const."""
+        tensor = self.attrs["value"]
+        if tensor.shape is None or None in tensor.shape or len(tensor.shape) > MAX_RANK:
+            return UNKNOWN
+        if tensor.dtype in TRACKED_TYPES and math.prod(tensor.shape) <= MAX_TRACKED_ELEMENTS and self.value is not None:
+            return Fact(tensor.shape, tuple(map(int, self.value.ravel().tolist())))
+        return Fact(tensor.shape)
 
     def ports_of(self, output: str) -> range:
         """The ports of the output argument of this name; none if they are unknown."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from grappler.errors import InputError
-from grappler_core.graph import Graph
+from grappler.graph.core import Graph
 
 _MAX_NAMES_COMPARED = 20_000
 

@@ -1,27 +1,24 @@
 """The shape analysis: a Fact for every tensor, from the rules of `shape_rules`."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from grappler.graph.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Dim, Fact, Shape, Symbol
+from grappler.graph.core import Facts, Graph
+from grappler.graph.facts import UNKNOWN, Dim, Fact, Shape, Symbol
 from grappler.graph.kinds import Kind
-from grappler.graph.tensors import MAX_RANK
 from grappler.graph.traits import INPUTS, REF_VARIABLES
 from grappler.schema import dtypes
-from grappler_core.dataflow import Dataflow, Facts
+from grappler_core.dataflow import Dataflow
 from grappler_core.flags import REF_OUTPUT
-from grappler_core.graph import Graph
 
 Given: TypeAlias = dict[int, Sequence[Fact]]
 
-TRACKED_TYPES = frozenset({dtypes.INT32, dtypes.INT64, dtypes.BOOL})
 LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 _ASSIGN = frozenset({"Assign"})
 
 
-class ShapeAnalysis(Dataflow):
+class ShapeAnalysis(Dataflow[Kind, Fact]):
     """One for all graphs of a catalog, since what it learns of a kind holds in each."""
 
     def __init__(self, producer_version: int) -> None:
@@ -45,7 +42,7 @@ class ShapeAnalysis(Dataflow):
         if fed:
             return ()
         if kind.op == "Const":
-            return (fact_of_constant(kind),)
+            return (kind.fact,)
         if (rule := self._rules.get(kind.op)) is None:
             return ()
         try:
@@ -76,15 +73,6 @@ class ShapeAnalysis(Dataflow):
         if fact.shape is None:
             return fact
         return Fact(tuple([Symbol() if size is None else size for size in fact.shape]), fact.elements, fact.content)
-
-
-def fact_of_constant(kind: Kind) -> Fact:
-    tensor = kind.attrs["value"]
-    if tensor.shape is None or None in tensor.shape or len(tensor.shape) > MAX_RANK:
-        return UNKNOWN
-    if tensor.dtype in TRACKED_TYPES and math.prod(tensor.shape) <= MAX_TRACKED_ELEMENTS and kind.value is not None:
-        return Fact(tensor.shape, tuple(map(int, kind.value.ravel().tolist())))
-    return Fact(tensor.shape)
 
 
 def _as_numbers(fact: Fact) -> Fact:

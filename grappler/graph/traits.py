@@ -3,21 +3,21 @@
 from grappler.schema.messages import Message
 from grappler_core.flags import (
     ALIASES,
-    BOUNDARY,
     COMMUTATIVE,
     CONST,
     CUSTOM_GRADIENT,
     EFFECT,
+    FRAME_EDGE,
     GATES,
     IDENTITY,
     IDENTITY_N,
     IN_PLACE,
     MERGE,
+    NAMED,
     NEXT_ITERATION,
     NO_OP,
+    OPAQUE,
     PASS_THROUGH,
-    PINNED,
-    PRESERVED,
     PURE,
     READS,
     REF_OUTPUT,
@@ -48,11 +48,11 @@ SENDS = op_set("_Send _HostSend")
 SIDE_DATA = (b"_output_shapes", b"_handle_dtypes", b"_handle_shapes", b"_handle_data")
 
 ATTRIBUTE_FLAGS = {
-    b"_grappler_do_not_remove": PRESERVED | PINNED,
+    b"_grappler_do_not_remove": NAMED | OPAQUE,
     b"_gradient_op_type": CUSTOM_GRADIENT,
-    **dict.fromkeys((b"in_place", b"inplace"), IN_PLACE | EFFECT | PINNED),
+    **dict.fromkeys((b"in_place", b"inplace"), IN_PLACE | EFFECT | OPAQUE),
     # A compiler finds its clusters by these, and reads the control edges among their nodes.
-    **dict.fromkeys((b"_tpu_replicate", b"_xla_compile_id", b"_xla_outside_compilation"), EFFECT | PINNED),
+    **dict.fromkeys((b"_tpu_replicate", b"_xla_compile_id", b"_xla_outside_compilation"), EFFECT | OPAQUE),
 }
 
 # Ops whose signature does not tell what they do to state.
@@ -86,9 +86,9 @@ _STRUCTURE = (
     (COMMUTATIVE, op_set("Add")),
     (GATES | SWITCH | ALIASES, op_set("Switch RefSwitch _SwitchN")),
     (GATES | MERGE | ALIASES, op_set("Merge RefMerge _XlaMerge")),
-    (GATES | BOUNDARY | ALIASES, ENTERS | EXITS),
-    (GATES | BOUNDARY | ALIASES | NEXT_ITERATION, op_set("NextIteration RefNextIteration")),
-    (GATES | BOUNDARY, op_set("ControlTrigger LoopCond")),
+    (GATES | FRAME_EDGE | ALIASES, ENTERS | EXITS),
+    (GATES | FRAME_EDGE | ALIASES | NEXT_ITERATION, op_set("NextIteration RefNextIteration")),
+    (GATES | FRAME_EDGE, op_set("ControlTrigger LoopCond")),
     (GATES, RECEIVES | {"Recv"}),
     (
         ALIASES,  # some only when they have nothing to do

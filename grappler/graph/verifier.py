@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from grappler_core.flags import KEPT, MERGE, NEXT_ITERATION, PRESERVED, RESULT
-from grappler_core.graph import Graph
+from grappler.graph.core import Graph
+from grappler_core.flags import FETCHABLE, MERGE, NAMED, NEXT_ITERATION, RESULT
 
 
 def find_faults(graph: Graph) -> set[str]:
@@ -38,5 +38,5 @@ def find_faults(graph: Graph) -> set[str]:
 def find_new_faults(before: Graph, after: Graph) -> list[str]:
     """What is wrong with `after` that was right in `before`, lost fetches included."""
     faults = find_faults(after) - find_faults(before)
-    named = (before.name(node) for node in before.having(PRESERVED | KEPT))
+    named = (before.name(node) for node in before.having(NAMED | FETCHABLE))
     return sorted(faults | {f"{name!r} was to be kept, and is gone" for name in named if after.find(name) is None})

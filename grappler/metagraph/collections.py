@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 from grappler import protos
 from grappler.errors import InputError
 from grappler.formats.reading import asset_files
+from grappler.graph.core import Graph
 from grappler.graph.names import split_name
 from grappler.schema.messages import Message
-from grappler_core.graph import Graph
 from grappler_core.wire import peek
 
 VARIABLE_KEYS = ("variables", "local_variables", "model_variables", "trainable_variables")

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.passes.base.context import Context
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core.flags import CONST
-from grappler_core.graph import Graph
 from grappler_core.numbering import merge_nodes, number_values
 
 SAMPLE_ELEMENTS = 256  # a larger constant is read whole only if another starts the same

@@ -9,10 +9,10 @@ run = RULES.run
 @RULES.rule("Assert", "PrintV2")
 def strip_statement(edit: RuleEdit, node: int) -> Outcome:
     """Assert(x, ...) => a NoOp, which still waits for the side effects and the branch behind its inputs."""
-    return Replace(edit.store.kind("NoOp"), [])
+    return Replace(edit.catalog.kind("NoOp"), [])
 
 
 @RULES.rule("CheckNumerics", "CheckNumericsV2", "Print")
 def strip_inspection(edit: RuleEdit, node: int) -> Outcome:
     """Print(x, ...) => Identity(x)."""
-    return Replace(edit.store.kind("Identity", T=edit.attrs(node)["T"]), [edit.input(node, 0)])
+    return Replace(edit.catalog.kind("Identity", T=edit.attrs(node)["T"]), [edit.input(node, 0)])

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.passes.base.context import Context
-from grappler_core import bypass
+from grappler_core import bypass, queries
 from grappler_core.flags import IDENTITY, IDENTITY_N, RESULT
-from grappler_core.graph import Graph
 from grappler_core.reduction import find_redundant_controls
 
 MAX_SWEEPS = 4  # a bypass hands edges on, and the next reduction drops most of them
@@ -30,17 +29,17 @@ def run(graph: Graph, context: Context) -> Graph:
         before, graph = graph, _sweep(graph, context)
         if graph is before:
             break
-    if graph.spans_devices():
+    if queries.spans_devices(graph):
         graph = _group_controls(graph, lambda device: device, "")
         graph = _group_controls(graph, _host_of, "/device:CPU:0")
     return graph
 
 
 def _sweep(graph: Graph, context: Context) -> Graph:
-    if not graph.any_flags & (IDENTITY | IDENTITY_N) and not graph.n_control_edges:
+    if not graph.has_any(IDENTITY | IDENTITY_N) and not graph.n_control_edges:
         return graph
     edit = Edit(graph)
-    verdicts = bypass.bypass_idle_nodes(edit, find_redundant_controls(graph), graph.store.kind("NoOp"))
+    verdicts = bypass.bypass_idle_nodes(edit, find_redundant_controls(graph), graph.catalog.kind("NoOp"))
     if (node := context.watched(graph)) is not None:
         if verdicts[node] == bypass.BYPASSED:
             context.note_edited("is bypassed: nothing reads a value that it computes", edit, node)
@@ -59,7 +58,7 @@ def _group_controls(graph: Graph, place_of: Callable[[str], str], device_suffix:
     controls_before = np.concatenate([[0], np.cumsum(np.asarray(graph.ports) < 0)])
     edit = None
     for node in np.flatnonzero(np.diff(controls_before[np.asarray(graph.indptr)]) > 1).tolist():
-        if not (own_place := place_of(graph.device(node))) or graph.flags(node) & RESULT:
+        if not (own_place := place_of(graph.device(node))) or graph.has(node, RESULT):
             continue
         groups: dict[str, list[int]] = {}
         for control in graph.controls(node):
@@ -67,7 +66,7 @@ def _group_controls(graph: Graph, place_of: Callable[[str], str], device_suffix:
         for place, controls in groups.items():
             if place and place != own_place and len(controls) > 1:
                 edit = edit or Edit(graph)
-                group = edit.add("/controls", graph.store.kind("NoOp"), [], node)
+                group = edit.add("/controls", graph.catalog.kind("NoOp"), [], node)
                 edit.place(group, place + device_suffix, colocation=b"")
                 for control in controls:
                     edit.add_control(group, control)

@@ -1,16 +1,15 @@
 """Drops what the roots do not need, and wires around nodes that only hand a value on."""
 
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.traits import RECEIVES, SENDS
 from grappler.passes.base.context import Context
 from grappler_core import prune
 from grappler_core.flags import GATES, IDENTITY_N
-from grappler_core.graph import Graph
 
 _VERDICTS = {
     prune.UNREACHED: "is dropped: nothing that is fetched or kept needs it",
-    prune.IS_PRESERVED: "stays: it is fetched, fed or kept",
-    prune.IS_PINNED: "stays: a gradient, a compiler or an in-place op depends on it",
+    prune.IS_NAMED: "stays: it is fetched, fed or kept",
+    prune.IS_OPAQUE: "stays: a gradient, a compiler or an in-place op depends on it",
     prune.HAS_CONTROL_INPUT: "stays: it holds a control dependency",
     prune.HAS_CONTROL_CONSUMER: "stays: another node has a control dependency on it",
     prune.FOLLOWS_SWITCH: "stays: it marks one branch of a Switch",
@@ -24,7 +23,7 @@ _VERDICTS = {
 
 def run(graph: Graph, context: Context) -> Graph:
     verdicts = prune.close_fanin(graph, _senders(graph))
-    if graph.any_flags & IDENTITY_N and (needed_ports := prune.find_idle_ports(graph, verdicts)):
+    if graph.has_any(IDENTITY_N) and (needed_ports := prune.find_idle_ports(graph, verdicts)):
         narrowed = _narrow(graph, needed_ports)
         if context.watched(graph) is not None and context.watched(narrowed) is None:
             context.note("is dropped: it only fed a port of an IdentityN that nothing reads")
@@ -44,7 +43,7 @@ def run(graph: Graph, context: Context) -> Graph:
 
 def _senders(graph: Graph) -> dict[int, int]:
     """The _Send of each _Recv that has one."""
-    if not graph.any_flags & GATES or not (receives := graph.with_ops(RECEIVES)):
+    if not graph.has_any(GATES) or not (receives := graph.with_ops(RECEIVES)):
         return {}
     sends = {graph.kind(node).attrs.get("tensor_name"): node for node in graph.with_ops(SENDS)}
     return {node: sends[name] for node in receives if (name := graph.kind(node).attrs.get("tensor_name")) in sends}
@@ -58,6 +57,6 @@ def _narrow(graph: Graph, needed_ports: dict[int, list[int]]) -> Graph:
         kind, inputs = edit.kind(node), edit.inputs(node)
         # Whatever reads another port is about to be dropped, and needs only to be well formed until then.
         edit.redirect(node, dict(enumerate(inputs)) | {old: (node, new) for new, old in enumerate(ports)})
-        narrower = edit.store.modified(kind, T=[kind.output_types[port] for port in ports])
+        narrower = edit.catalog.modified(kind, T=[kind.output_types[port] for port in ports])
         edit.rewrite(node, narrower, [inputs[port] for port in ports])
     return edit.commit()

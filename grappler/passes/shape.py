@@ -5,12 +5,12 @@ from collections import Counter
 
 import numpy as np
 
+from grappler.graph.core import Graph
 from grappler.graph.facts import Symbol
 from grappler.passes.base.context import Context
 from grappler.passes.base.known_values import SHAPE_QUERIES, materialize
 from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
-from grappler_core.graph import Graph
 
 RULES = RuleTable()
 
@@ -36,7 +36,7 @@ def count_elements(edit: RuleEdit, node: int) -> Outcome:
     if edit.attrs(node)["keep_dims"] or edit.fact(axes).elements not in ((0,), (-1,)):
         return Decline("the product is no scalar")
     attrs = edit.attrs(shape)
-    return Replace(edit.store.kind("Size", T=attrs["T"], out_type=attrs["out_type"]), edit.inputs(shape), [shape])
+    return Replace(edit.catalog.kind("Size", T=attrs["T"], out_type=attrs["out_type"]), edit.inputs(shape), [shape])
 
 
 @RULES.rule("Div", "FloorDiv", after=["Size"])
@@ -50,4 +50,4 @@ def cancel_unknown_sizes(edit: RuleEdit, node: int) -> Outcome:
     dividend, divisor = (math.prod(dim for dim in shape or () if isinstance(dim, int)) for shape in shapes)
     if unknown[0] != unknown[1] or divisor == 0 or dividend >= 2**31:
         return Decline("the unknown dimensions do not cancel")
-    return Replace(edit.store.constant(np.array(dividend // divisor, dtypes.to_numpy(edit.attrs(node)["T"]))), [])
+    return Replace(edit.catalog.constant(np.array(dividend // divisor, dtypes.to_numpy(edit.attrs(node)["T"]))), [])

@@ -13,7 +13,7 @@ from grappler.options import Options
 from grappler.schema.messages import Message
 from grappler.survey import likely_outputs
 from grappler.verification.subject import Subject
-from grappler_core.flags import KEPT
+from grappler_core.flags import FETCHABLE
 
 
 @dataclass
@@ -76,7 +76,7 @@ def _signatures_of_file(shell: Message, original: Subject, optimized: Subject) -
     if not (keys := signatures.serving_keys(shell)):
         return shell
     keyed, first = _copy(shell), shell.signature_def[keys[0]]
-    name_after_keys(keyed, original.graph.marked(everywhere=KEPT), ())
+    name_after_keys(keyed, original.graph.marked(everywhere=FETCHABLE), ())
     outputs = signatures.tensors_of(keyed.signature_def[keys[0]].outputs).values()
     if any(optimized.has(name) and not original.has(name) for name in outputs):
         return keyed

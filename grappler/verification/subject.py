@@ -11,11 +11,11 @@ from grappler.formats.model import Container as FileKind
 from grappler.formats.model import MetaGraph, Model
 from grappler.formats.reading import asset_files, blaming
 from grappler.functions.module import Module
+from grappler.graph.core import Graph
 from grappler.graph.names import node_name, split_name, tensor_name
 from grappler.metagraph import collections, signatures
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
-from grappler_core.graph import Graph
 
 
 @dataclass

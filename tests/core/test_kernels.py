@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from grappler import protos
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit
 from grappler_core import prune
 from grappler_core.emit import emit
-from grappler_core.flags import KEPT
+from grappler_core.flags import FETCHABLE
 from grappler_core.numbering import merge_nodes, number_values
 from grappler_core.parallel import MIN_NODES_PER_PART
 from grappler_core.reduction import find_redundant_controls
@@ -61,7 +61,7 @@ def test_scan_sorts_and_emit_gives_the_nodes_back(seed, n_nodes):
         for node in range(graph.n_nodes)
         for producer in graph.producers[graph.indptr[node] : graph.indptr[node + 1]]
     )
-    edit = Edit(graph.marked(everywhere=KEPT))
+    edit = Edit(graph.marked(everywhere=FETCHABLE))
     for node in range(0, n_nodes, 2):  # so that these are encoded anew
         edit.rename(node, edit.name(node))
     rewritten = edit.commit()
@@ -154,7 +154,7 @@ def test_value_numbering(seed):
 @seeds
 def test_edit_reads_see_changes_and_commit_keeps_them(seed):
     graph_def, _ = random_graph(seed, {"Tanh": 1, "AddV2": 2}, shuffled=False)
-    edit, inputs, draw = Edit(load(graph_def).marked(everywhere=KEPT)), wiring(graph_def), random.Random(seed)
+    edit, inputs, draw = Edit(load(graph_def).marked(everywhere=FETCHABLE)), wiring(graph_def), random.Random(seed)
     for _ in range(30):
         node = draw.randrange(1, 40)
         earlier = draw.randrange(node)

@@ -5,7 +5,7 @@ import random
 import grappler
 from grappler import protos
 from grappler.functions.module import Module
-from grappler_core.flags import PRESERVED
+from grappler_core.flags import NAMED
 
 FLOAT = {"type": 1}
 _ATTRS = {
@@ -39,7 +39,7 @@ def optimized_wiring(*nodes, **options):
 def load(graph, roots=()):
     """The core's Graph of a GraphDef."""
     top = Module(memoryview(graph.SerializeToString())).top.graph
-    return top.marked({top.find(name): PRESERVED for name in roots})
+    return top.marked({top.find(name): NAMED for name in roots})
 
 
 def wiring_of_core(graph):

@@ -29,6 +29,7 @@ from grappler.boundary import Boundary
 from grappler.errors import InputError
 from grappler.functions.module import Module
 from grappler.graph.attributes import function_proto, shape_of_proto
+from grappler.graph.core import Graph
 from grappler.graph.traits import SIDE_DATA
 from grappler.schema.messages import Message, serialize
 from grappler.schema.ops import registered_ops
@@ -36,7 +37,6 @@ from grappler.verification.runtime import import_tensorflow
 from grappler_core.attrs import FunctionRef, TensorValue
 from grappler_core.errors import StructureError, WireError
 from grappler_core.flags import MERGE, NEXT_ITERATION
-from grappler_core.graph import Graph
 
 CONTROL = -1
 MAX_PORT = 2**31 - 1
@@ -136,7 +136,7 @@ def _check_node(graph: Graph, expected: Message) -> None:
     known.DiscardUnknownFields()
     if not kind.attrs and known.ByteSize() < expected.ByteSize():
         return  # Python's protobuf sets aside a map entry with an unknown field, and TensorFlow's does not
-    held = graph.store.attr_protos(kind)
+    held = graph.catalog.attr_protos(kind)
     for key in {*held, *expected.attr} - HELD_APART:
         assert key in held and key in expected.attr and serialize(held[key]) == serialize(expected.attr[key]), key
         if key in kind.attrs:  # else the core found them irregular, and decoded none

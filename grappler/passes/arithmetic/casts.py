@@ -45,4 +45,4 @@ def skip_lossless_cast(edit: RuleEdit, node: int) -> Outcome:
         return Forward(edit.input(first, 0), [first])
     if target not in wider and not (middle in INTEGERS and target in {*INTEGERS, BOOL, FLOAT}):
         return Decline("a float overflows or rounds in its own way")  # 300 wraps to an int8, and 300.0 need not
-    return Replace(edit.store.kind("Cast", SrcT=source, DstT=target), edit.inputs(first), [first])
+    return Replace(edit.catalog.kind("Cast", SrcT=source, DstT=target), edit.inputs(first), [first])

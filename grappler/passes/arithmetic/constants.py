@@ -71,7 +71,7 @@ def _absorb(edit: RuleEdit, node: int, operand: Uniform) -> Outcome:
     if (size := n_elements(shape)) is None or size > MAX_NEW_CONSTANT_ELEMENTS:
         return Decline("its result is large, or has an unknown shape")
     value = np.full(numbers(shape), operand.value, dtypes.to_numpy(type_of(edit, node)))
-    return Replace(edit.store.constant(value), [])
+    return Replace(edit.catalog.constant(value), [])
 
 
 @RULES.rule("Mul", "LogicalAnd", "LogicalOr", after=UNIFORM_SOURCES)

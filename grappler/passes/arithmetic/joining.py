@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from grappler.graph.edit import Tensor
+from grappler.graph.core import Tensor
 from grappler.graph.evaluators import evaluate
 from grappler.passes.arithmetic.operands import (
     LOSES_GRADIENT,
@@ -16,6 +16,7 @@ from grappler.passes.arithmetic.table import RULES
 from grappler.passes.base.rules import Forward, Outcome, Replace, RuleEdit
 from grappler.passes.base.versions import has_op
 from grappler.schema.dtypes import Array
+from grappler_core import ordering
 
 _SLOTS_OF_VALUE_AND_AXIS = {"Split": (1, 0), "SplitV": (0, 2)}
 
@@ -25,7 +26,7 @@ def _concat_axis(edit: RuleEdit, concat: int) -> int | None:
 
 
 def _concat_of(edit: RuleEdit, node: int, parts: list[Tensor], bypassed: list[int]) -> Replace:
-    return Replace(edit.store.modified(edit.kind(node), N=len(parts)), [*parts, edit.inputs(node)[-1]], bypassed)
+    return Replace(edit.catalog.modified(edit.kind(node), N=len(parts)), [*parts, edit.inputs(node)[-1]], bypassed)
 
 
 @RULES.rule("ConcatV2", after=["ConcatV2"])
@@ -52,7 +53,7 @@ def join_constant_parts(edit: RuleEdit, node: int) -> Outcome:
     for are_constant, group in groupby(parts, lambda part: edit.op(part[0]) == "Const" and edit.is_private(part[0])):
         run = list(group)
         value = _concatenated(edit, node, [*run, axis]) if are_constant and 1 < len(run) < len(parts) else None
-        joined += run if value is None else [edit.add_constant("/parts", value, node)]
+        joined += run if value is None else [ordering.add_constant(edit, "/parts", value, node)]
     return _concat_of(edit, node, joined, []) if len(joined) < len(parts) else None
 
 
@@ -94,7 +95,7 @@ def cancel_pack(edit: RuleEdit, node: int) -> Outcome:
         return None
     if has_gradient(edit, node):
         return LOSES_GRADIENT
-    identities = edit.store.kind("IdentityN", T=edit.kind(node).output_types)
+    identities = edit.catalog.kind("IdentityN", T=edit.kind(node).output_types)
     return Replace(identities, edit.inputs(pack), [pack]) if has_op(edit.context, "IdentityN") else None
 
 

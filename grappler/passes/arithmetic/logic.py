@@ -15,7 +15,7 @@ def _opposite(edit: RuleEdit, comparison: int) -> Outcome:
     op, dtype = _OPPOSITES[edit.op(comparison)], type_of(edit, comparison)
     if dtype not in _COMPARABLE_TYPES:
         return Decline(f"{op} may have no kernel for {dtypes.name_of(dtype)}")
-    return Replace(edit.store.modified(edit.kind(comparison), op), edit.inputs(comparison), [comparison])
+    return Replace(edit.catalog.modified(edit.kind(comparison), op), edit.inputs(comparison), [comparison])
 
 
 @RULES.rule("LogicalNot", after=_OPPOSITES)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grappler.graph.edit import Tensor
+from grappler.graph.core import Tensor
 from grappler.graph.kinds import Kind
 from grappler.graph.traits import op_set
 from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit
 from grappler.passes.base.versions import has_op
 from grappler.schema import dtypes
-from grappler_core.flags import CONST, PRESERVED
+from grappler_core.flags import CONST
 
 ADDS = op_set("Add AddV2")
 DIVISIONS = op_set("Div RealDiv")
@@ -44,7 +44,7 @@ def private_inner(edit: RuleEdit, node: int, slot: int, ops: Container[str]) -> 
 
 
 def may_bypass(edit: RuleEdit, node: int, producer: int) -> bool:
-    return edit.is_rewritable(producer) and not edit.flags(producer) & PRESERVED and edit.same_device(node, producer)
+    return edit.is_rewritable(producer) and not edit.is_named(producer) and edit.same_device(node, producer)
 
 
 def type_of(edit: RuleEdit, node: int) -> int:
@@ -62,7 +62,7 @@ def become(edit: RuleEdit, node: int, op: str, inputs: list[Tensor], bypassed: C
         return Decline(f"{op} may have no kernel for {dtypes.name_of(dtype)}")
     if not has_op(edit.context, op):
         return Decline(f"the model's TensorFlow had no {op}")
-    return Replace(edit.store.kind(op, T=dtype), inputs, bypassed)
+    return Replace(edit.catalog.kind(op, T=dtype), inputs, bypassed)
 
 
 def integer(edit: RuleEdit, tensor: Tensor) -> int | None:
@@ -111,7 +111,7 @@ def _uniform_value(edit: RuleEdit, tensor: Tensor) -> float | None:
         return known[kind]
     if kind.op == "Fill":
         element = edit.input(source, 1)
-        return _uniform_value(edit, element) if edit.flags(element[0]) & CONST else None
+        return _uniform_value(edit, element) if edit.has(element[0], CONST) else None
     return float(kind.op == "OnesLike")
 
 

@@ -15,6 +15,7 @@ from grappler.passes.arithmetic.operands import (
 )
 from grappler.passes.arithmetic.table import RULES
 from grappler.passes.base.rules import Decline, Forward, Outcome, RuleEdit
+from grappler_core import ordering
 
 _OP_OF_EXPONENT = {2: "Square", 0.5: "Sqrt", -0.5: "Rsqrt", -1: "Reciprocal"}
 
@@ -84,7 +85,9 @@ def multiply_by_reciprocal(edit: RuleEdit, node: int) -> Outcome:
     tiny = np.finfo(value.dtype).tiny
     if not ((tiny <= abs(value)) & (abs(value) <= 1 / tiny)).all():
         return Decline("the reciprocal is out of range")
-    return become(edit, node, "Mul", [dividend, edit.add_constant("/reciprocal", np.asarray(1 / value), node)])
+    return become(
+        edit, node, "Mul", [dividend, ordering.add_constant(edit, "/reciprocal", np.asarray(1 / value), node)]
+    )
 
 
 @RULES.rule("Log", after=ADDS, exact=False)

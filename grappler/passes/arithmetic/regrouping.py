@@ -18,6 +18,7 @@ from grappler.passes.arithmetic.table import RULES
 from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
+from grappler_core import ordering
 
 _OFFSETS = ADDS | {"Sub", "BiasAdd"}
 _SUMS = ADDS | {"AddN"}
@@ -54,7 +55,7 @@ def _combine_constants(edit: RuleEdit, node: int) -> Outcome:
             combined = np.asarray(a * b if op == "Mul" else a - b if is_subtracted else a + b)
         except FloatingPointError:
             return Decline("the combined constant is out of range")
-    inputs[slot] = edit.add_constant("/constant", combined, first)
+    inputs[slot] = ordering.add_constant(edit, "/constant", combined, first)
     return Replace(edit.kind(first), inputs, [first])
 
 
@@ -105,4 +106,4 @@ def flatten_sums(edit: RuleEdit, node: int) -> Outcome:
     shape = edit.shape(terms[0])
     if not all(same_shape(shape, edit.shape(term)) for term in terms):
         return Decline("its terms may differ in shape")
-    return Replace(edit.store.kind("AddN", N=len(terms), T=dtype), terms, bypassed)
+    return Replace(edit.catalog.kind("AddN", N=len(terms), T=dtype), terms, bypassed)

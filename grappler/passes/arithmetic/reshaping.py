@@ -8,6 +8,7 @@ from grappler.passes.arithmetic.operands import inner, integer
 from grappler.passes.arithmetic.table import RULES
 from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
+from grappler_core import ordering
 
 _RESHAPES = op_set("Reshape Squeeze ExpandDims")
 
@@ -44,5 +45,7 @@ def reshape_once(edit: RuleEdit, node: int) -> Outcome:
     sizes = [size if isinstance(size, int) else -1 for size in shape]
     if sizes.count(-1) > 1 or not all(0 < abs(size) < 2**31 for size in sizes):
         return Decline("no constant describes its shape")
-    target = edit.add_constant("/shape", np.array(sizes, np.int32), first)
-    return Replace(edit.store.kind("Reshape", T=edit.attrs(node)["T"], Tshape=dtypes.INT32), [source, target], [first])
+    target = ordering.add_constant(edit, "/shape", np.array(sizes, np.int32), first)
+    return Replace(
+        edit.catalog.kind("Reshape", T=edit.attrs(node)["T"], Tshape=dtypes.INT32), [source, target], [first]
+    )

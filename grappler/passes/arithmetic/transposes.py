@@ -8,6 +8,7 @@ from grappler.passes.arithmetic.operands import inner, type_of
 from grappler.passes.arithmetic.table import RULES
 from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
+from grappler_core import ordering
 
 _FLAGS = {
     "MatMul": ("transpose_a", "transpose_b"),
@@ -35,7 +36,7 @@ def compose_transposes(edit: RuleEdit, node: int) -> Outcome:
     if not edit.is_private(first):
         return Decline("the first Transpose is needed anyway")
     permutation = np.array(axes, dtypes.to_numpy(edit.attrs(node)["Tperm"]))
-    return Replace(edit.kind(node), [source, edit.add_constant("/perm", permutation, first)], [first])
+    return Replace(edit.kind(node), [source, ordering.add_constant(edit, "/perm", permutation, first)], [first])
 
 
 @RULES.rule(*_FLAGS, after=["Transpose"])
@@ -52,5 +53,5 @@ def fold_transpose_into_product(edit: RuleEdit, node: int) -> Outcome:
             return Decline("its flag would also conjugate")
         inputs[slot] = edit.input(transpose, 0)
         flipped: dict[str, Any] = {flag: not kind.attrs[flag]}
-        return Replace(edit.store.modified(kind, **flipped), inputs, [transpose])
+        return Replace(edit.catalog.modified(kind, **flipped), inputs, [transpose])
     return None

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from grappler.functions.body import Scope
 from grappler.functions.module import Module
-from grappler.graph.edit import Edit
-from grappler_core.dataflow import Facts
-from grappler_core.graph import Graph
+from grappler.graph.core import Edit, Facts, Graph
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from grappler.graph.facts import Fact
+from grappler.graph.facts import TRACKED_TYPES, Fact
 from grappler.graph.kinds import Kind
-from grappler.graph.shapes import TRACKED_TYPES
 from grappler.graph.traits import op_set
 from grappler.passes.base.rules import RuleEdit
 from grappler.schema import dtypes
-from grappler_core.flags import FED, GATES, IDENTITY, PURE, SWITCH
+from grappler_core import ordering
+from grappler_core.flags import FED, IDENTITY, SWITCH
 
 SHAPE_QUERIES = op_set("Shape ShapeN Size Rank")
 
@@ -24,9 +24,9 @@ def materialize(edit: RuleEdit, nodes: Iterable[int]) -> list[int]:
     context, readers = edit.context, []
     facts, watched = context.facts(edit.graph), context.watched(edit.graph)
     for node in nodes:
-        if edit.flags(node) & (PURE | GATES) != PURE or not edit.is_rewritable(node):
+        if not edit.is_pure(node) or not edit.is_rewritable(node):
             continue
-        if edit.flags(node) & IDENTITY and edit.flags(edit.input(node, 0)[0]) & (SWITCH | FED):
+        if edit.has(node, IDENTITY) and edit.has(edit.input(node, 0)[0], SWITCH | FED):
             continue  # the constant would need just such a node to wait for
         kinds = {
             port: _constant(edit, dtype, fact)
@@ -34,7 +34,7 @@ def materialize(edit: RuleEdit, nodes: Iterable[int]) -> list[int]:
             if dtype in TRACKED_TYPES and is_fully_known(fact := facts.of((node, port)))
         }
         consumers = edit.consumers(node)
-        if kinds and edit.make_constant(node, kinds):
+        if kinds and ordering.make_constant(edit, node, kinds):
             edit.sweep()
             readers += [consumer for consumer, _, _ in consumers]
             context.hits["materialize_known_value"] += 1
@@ -46,5 +46,5 @@ def materialize(edit: RuleEdit, nodes: Iterable[int]) -> list[int]:
 def _constant(edit: RuleEdit, dtype: int, fact: Fact) -> Kind:
     known: dict[tuple[int, Fact], Kind] = edit.context.memory.setdefault(__name__, {})
     if (dtype, fact) not in known:
-        known[dtype, fact] = edit.store.constant(np.array(fact.elements, dtypes.to_numpy(dtype)).reshape(fact.shape))
+        known[dtype, fact] = edit.catalog.constant(np.array(fact.elements, dtypes.to_numpy(dtype)).reshape(fact.shape))
     return known[dtype, fact]

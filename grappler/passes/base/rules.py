@@ -8,13 +8,10 @@ and counts hits.
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, TypeAlias
 
-from grappler.graph.edit import Edit, Tensor
-from grappler.graph.facts import UNKNOWN, Fact, Shape
+from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.kinds import Kind
-from grappler.graph.shapes import fact_of_constant
 from grappler.passes.base.context import Context
-from grappler_core.flags import CONST
-from grappler_core.graph import Graph
+from grappler_core import ordering, queries
 
 MAX_REWRITES_PER_NODE = 8  # in one run
 # A fold may write this much more than the constants that it frees held. Per fold, not per model, so
@@ -50,17 +47,8 @@ class RuleEdit(Edit):
     """An Edit that knows shapes. They are inferred when a rule first asks."""
 
     def __init__(self, graph: Graph, context: Context) -> None:
-        super().__init__(graph)
+        super().__init__(graph, context.facts)
         self.context = context
-
-    def fact(self, tensor: Tensor) -> Fact:
-        node = tensor[0]
-        if self.flags(node) & CONST and self.constant(tensor) is not None:
-            return fact_of_constant(self.kind(node))
-        return self.context.facts(self.graph).of(tensor) if node < self.graph.n_nodes else UNKNOWN
-
-    def shape(self, tensor: Tensor) -> Shape:
-        return self.fact(tensor).shape
 
 
 Rewrite: TypeAlias = Callable[[RuleEdit, int], Outcome]
@@ -103,7 +91,7 @@ class RuleTable:
         return edit.commit() if self.apply(edit, candidates) else graph
 
     def candidates(self, graph: Graph, context: Context) -> list[int]:
-        return graph.matching(self._patterns[context.aggressive])
+        return queries.matching(graph, self._patterns[context.aggressive])
 
     def apply(self, edit: RuleEdit, nodes: Iterable[int]) -> bool:
         """Try the rules on each node, producers first. Returns whether any fired."""
@@ -128,9 +116,9 @@ class RuleTable:
                     edit.context.note(f"stays despite {rewrite.__name__}: {outcome.reason}")
                 continue
             if isinstance(outcome, Forward):
-                edit.forward(node, outcome.tensor, outcome.bypassed)
+                ordering.forward(edit, node, outcome.tensor, outcome.bypassed)
             else:
-                edit.replace(node, outcome.kind, outcome.inputs, outcome.bypassed)
+                ordering.replace(edit, node, outcome.kind, outcome.inputs, outcome.bypassed)
             edit.sweep()
             edit.context.hits[rewrite.__name__] += 1
             if watched is not None and (watched == node or (watched in outcome.bypassed and edit.is_dropped(watched))):
@@ -142,4 +130,5 @@ class RuleTable:
 
 def _moves_a_read(edit: Edit, outcome: Forward | Replace) -> bool:
     tensors = [tensor for node in outcome.bypassed for tensor in edit.inputs(node)]
-    return any(map(edit.may_change_later, [*tensors, outcome.tensor] if isinstance(outcome, Forward) else tensors))
+    tensors += [outcome.tensor] if isinstance(outcome, Forward) else []
+    return any(ordering.may_change_later(edit, tensor) for tensor in tensors)

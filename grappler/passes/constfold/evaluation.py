@@ -5,11 +5,11 @@ import math
 
 from grappler.graph.evaluators import EVALUATORS, evaluate
 from grappler.graph.kinds import Kind
-from grappler.graph.shapes import fact_of_constant
 from grappler.passes.base.rules import MAX_GROWTH_BYTES, RuleEdit
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-from grappler_core.flags import CONST, FED, GATES, IDENTITY, PASS_THROUGH, PINNED, PURE
+from grappler_core import ordering
+from grappler_core.flags import CONST, IDENTITY, PASS_THROUGH
 
 
 def fold(edit: RuleEdit, nodes: list[int]) -> None:
@@ -18,10 +18,10 @@ def fold(edit: RuleEdit, nodes: list[int]) -> None:
     watched, pending = context.watched(edit.graph), sorted(queued)
     while pending:
         node = heapq.heappop(pending)
-        if edit.flags(node) & (PURE | GATES | CONST) != PURE or not edit.is_rewritable(node):
+        if not edit.is_pure(node) or edit.has(node, CONST) or not edit.is_rewritable(node):
             continue
         producers = [producer for producer, _ in edit.inputs(node)]
-        if not producers or any([edit.flags(producer) & (CONST | FED | PINNED) != CONST for producer in producers]):
+        if not producers or not all(map(edit.is_constant, producers)):
             continue
         consumers = edit.consumers(node)
         objection = _fold(edit, node, producers)
@@ -40,28 +40,32 @@ def _fold(edit: RuleEdit, node: int, producers: list[int]) -> str | None:
     """Returns why not."""
     kind, inputs = edit.kind(node), [edit.kind(producer) for producer in producers]
     limit = _freed_bytes(edit, producers) + MAX_GROWTH_BYTES
-    if edit.flags(node) & (IDENTITY | PASS_THROUGH) and len(inputs) == 1:
+    if edit.has(node, IDENTITY | PASS_THROUGH) and len(inputs) == 1:
         outputs = (
-            inputs if edit.store.encoded_size(inputs[0]) <= limit else "its input is shared, and would be stored twice"
+            inputs
+            if edit.catalog.encoded_size(inputs[0]) <= limit
+            else "its input is shared, and would be stored twice"
         )
     else:
         known: dict[tuple[Kind, ...], list[Kind]] = edit.context.memory.setdefault(__name__, {})
         outputs = known.get((kind, *inputs)) or _evaluate(edit, kind, inputs, limit)
-        if isinstance(outputs, list) and sum(map(edit.store.encoded_size, outputs)) <= MAX_GROWTH_BYTES:
+        if isinstance(outputs, list) and sum(map(edit.catalog.encoded_size, outputs)) <= MAX_GROWTH_BYTES:
             known[kind, *inputs] = outputs
     if isinstance(outputs, str):
         return outputs
-    return None if edit.make_constant(node, dict(enumerate(outputs))) else "it has several outputs, and is fetched"
+    return (
+        None
+        if ordering.make_constant(edit, node, dict(enumerate(outputs)))
+        else "it has several outputs, and is fetched"
+    )
 
 
 def _freed_bytes(edit: RuleEdit, producers: list[int]) -> int:
     n_reads = dict.fromkeys(producers, 0)
     for producer in producers:
         n_reads[producer] += 1
-    freed = [
-        node for node, n in n_reads.items() if edit.n_consumers(node) == n and not edit.flags(node) & edit.root_mask
-    ]
-    return sum([edit.store.encoded_size(edit.kind(node)) for node in freed])
+    freed = [node for node, n in n_reads.items() if edit.n_consumers(node) == n and not edit.is_root(node)]
+    return sum([edit.catalog.encoded_size(edit.kind(node)) for node in freed])
 
 
 def _evaluate(edit: RuleEdit, kind: Kind, inputs: list[Kind], limit: int) -> list[Kind] | str:
@@ -78,11 +82,11 @@ def _evaluate(edit: RuleEdit, kind: Kind, inputs: list[Kind], limit: int) -> lis
         return "TensorFlow would fail, or its result depends on the machine"
     if sum(map(_n_bytes, outputs)) > limit:
         return too_large
-    return [edit.store.constant(output) for output in outputs]
+    return [edit.catalog.constant(output) for output in outputs]
 
 
 def _predicted_bytes(edit: RuleEdit, kind: Kind, inputs: list[Kind]) -> int:
-    facts = edit.context.module.shapes.transfer(kind, [fact_of_constant(source) for source in inputs], False)
+    facts = edit.context.module.shapes.transfer(kind, [source.fact for source in inputs], False)
     n_bytes = 0
     for fact, dtype in zip(facts, kind.output_types, strict=False):
         numpy_type = dtypes.to_numpy(dtype)

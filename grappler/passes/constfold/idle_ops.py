@@ -8,6 +8,7 @@ from grappler.graph.facts import Shape
 from grappler.graph.shape_rules.dims import is_known, same_shape
 from grappler.passes.base.rules import MAX_GROWTH_BYTES, Decline, Forward, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
+from grappler_core import ordering
 from grappler_core.flags import CONST
 
 RULES = RuleTable()
@@ -42,14 +43,14 @@ def drop_whole_slice(edit: RuleEdit, node: int) -> Outcome:
 def fix_target_shape(edit: RuleEdit, node: int) -> Outcome:
     """Reshape(x, [batch, 6]) => Reshape(x, [-1, 6]), so that the target need not be computed."""
     source, target = edit.inputs(node)
-    if edit.flags(target[0]) & CONST or (shape := edit.shape((node, 0))) is None:
+    if edit.has(target[0], CONST) or (shape := edit.shape((node, 0))) is None:
         return None
     if edit.attrs(node)["Tshape"] not in (dtypes.INT32, dtypes.INT64):
         return Decline("its target is of a type that Reshape does not take")
     sizes = [size if isinstance(size, int) else -1 for size in shape]
     if sizes.count(-1) > 1 or (-1 in sizes and 0 in sizes) or max(sizes, default=0) >= 2**31:
         return Decline("its target has an unknown shape in more than one dimension")
-    constant = edit.add_constant("/shape", np.array(sizes, dtypes.to_numpy(edit.attrs(node)["Tshape"])), node)
+    constant = ordering.add_constant(edit, "/shape", np.array(sizes, dtypes.to_numpy(edit.attrs(node)["Tshape"])), node)
     return Replace(edit.kind(node), [source, constant])
 
 
@@ -111,7 +112,7 @@ def drop_empty_parts(edit: RuleEdit, node: int) -> Outcome:
     """Concat(x, empty, y) => Concat(x, y), and Concat(x) => x."""
     *parts, axis_tensor = edit.inputs(node)
     axis = edit.constant(axis_tensor)
-    if axis is None or axis.ndim or not any(edit.flags(part) & CONST for part, _ in parts):
+    if axis is None or axis.ndim or not any(edit.has(part, CONST) for part, _ in parts):
         return None
 
     def is_empty(part: tuple[int, int]) -> bool:
@@ -122,7 +123,7 @@ def drop_empty_parts(edit: RuleEdit, node: int) -> Outcome:
     if len(kept) == 1:
         return Forward(kept[0])
     return (
-        Replace(edit.store.modified(edit.kind(node), N=len(kept)), [*kept, axis_tensor])
+        Replace(edit.catalog.modified(edit.kind(node), N=len(kept)), [*kept, axis_tensor])
         if 1 < len(kept) < len(parts)
         else None
     )
@@ -152,4 +153,4 @@ def fill_known_shape(edit: RuleEdit, node: int) -> Outcome:
     sizes = [size for size in shape if isinstance(size, int)]
     if math.prod(sizes) * numpy_type.itemsize > MAX_GROWTH_BYTES:
         return Decline(f"its value would grow the file by more than {MAX_GROWTH_BYTES} bytes")
-    return Replace(edit.store.constant(np.full(sizes, edit.op(node) == "OnesLike", numpy_type)), [])
+    return Replace(edit.catalog.constant(np.full(sizes, edit.op(node) == "OnesLike", numpy_type)), [])

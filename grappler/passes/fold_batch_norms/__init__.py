@@ -7,12 +7,13 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from grappler.graph.core import Graph
 from grappler.passes.base.context import Context
 from grappler.passes.base.rules import MAX_GROWTH_BYTES, RuleEdit
 from grappler.passes.fold_batch_norms.chains import ADDITIONS, STEP_OPS, Chain, follow_chain
 from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer
 from grappler.schema.dtypes import Array
-from grappler_core.graph import Graph
+from grappler_core import ordering, queries
 
 _Patterns = dict[str, frozenset[str] | None]
 _WITH_CONSTANT: _Patterns = dict.fromkeys(LINEAR_OPS, frozenset({"Const"}))
@@ -20,8 +21,8 @@ _AFTER_LAYER: _Patterns = dict.fromkeys(STEP_OPS, LINEAR_OPS | VIEWS)
 
 
 def run(graph: Graph, context: Context) -> Graph:
-    candidates = graph.matching(_WITH_CONSTANT)
-    if not candidates or not graph.matching(_AFTER_LAYER):
+    candidates = queries.matching(graph, _WITH_CONSTANT)
+    if not candidates or not queries.matching(graph, _AFTER_LAYER):
         return graph
     edit = RuleEdit(graph, context)
     # Layers that scale one filter alike go on sharing it, as do the two signatures of a Keras 3 export.
@@ -51,7 +52,7 @@ def _fold_group(edit: RuleEdit, chains: list[Chain]) -> None:
             _make_bias_add(edit, chain)
         return
     old_filter, _ = edit.input(chains[0].layer.node, FILTER_SLOT)
-    new_filter = edit.add("/scaled", edit.store.constant(weights), [], old_filter)
+    new_filter = edit.add("/scaled", edit.catalog.constant(weights), [], old_filter)
     for control in edit.controls(old_filter):
         edit.add_control(new_filter, control)
     for chain in chains:
@@ -63,7 +64,7 @@ def _scaled_filter(edit: RuleEdit, chains: list[Chain]) -> Array | str:
     layer = chains[0].layer
     old_filter, _ = edit.input(layer.node, FILTER_SLOT)
     is_freed = edit.n_consumers(old_filter) == len(chains) and not edit.is_needed_as_node(old_filter)
-    n_freed_bytes = edit.store.encoded_size(edit.kind(old_filter)) if is_freed else 0
+    n_freed_bytes = edit.catalog.encoded_size(edit.kind(old_filter)) if is_freed else 0
     if layer.filter.nbytes - n_freed_bytes > MAX_GROWTH_BYTES:
         return f"a filter of its own would grow the file by more than {MAX_GROWTH_BYTES} bytes"
 
@@ -88,7 +89,7 @@ def _fold(edit: RuleEdit, chain: Chain, new_filter: int) -> None:
     if any(step.shift is not None for step in chain.steps):
         _add_bias(edit, layer, chain.nodes, chain.shift)
     else:
-        edit.forward(last, (layer.output, 0), bypassed)
+        ordering.forward(edit, last, (layer.output, 0), bypassed)
     edit.sweep()
     context.hits["fold_scale_into_filter"] += 1
     if (watched := context.watched(edit.graph)) == layer.node:
@@ -112,6 +113,6 @@ def _make_bias_add(edit: RuleEdit, chain: Chain) -> None:
 def _add_bias(edit: RuleEdit, layer: Layer, nodes: list[int], bias: Array) -> None:
     """The last of the nodes becomes a BiasAdd that stands for them all."""
     data_format = {} if layer.channel_axis == layer.rank - 1 else {"data_format": b"NCHW"}
-    kind = edit.store.kind("BiasAdd", T=edit.attrs(layer.node)["T"], **data_format)
-    constant = edit.add_constant("/bias", bias.astype(layer.filter.dtype), layer.node)
-    edit.replace(nodes[-1], kind, [(layer.output, 0), constant], nodes[:-1])
+    kind = edit.catalog.kind("BiasAdd", T=edit.attrs(layer.node)["T"], **data_format)
+    constant = ordering.add_constant(edit, "/bias", bias.astype(layer.filter.dtype), layer.node)
+    ordering.replace(edit, nodes[-1], kind, [(layer.output, 0), constant], nodes[:-1])

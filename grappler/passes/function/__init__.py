@@ -1,16 +1,15 @@
 """Inlines calls to any depth, and specializes those that must stay."""
 
 from grappler.functions.calls import USES_FUNCTION, is_call
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.passes.base.context import Context
 from grappler.passes.function.policy import Policy
 from grappler.passes.function.specialization import specialize_calls
-from grappler_core.graph import Graph
 from grappler_core.stamp import inline_calls
 
 
 def run(graph: Graph, context: Context) -> Graph:
-    if not graph.any_flags & USES_FUNCTION:
+    if not graph.has_any(USES_FUNCTION):
         return graph
     policy = Policy.of(context)
     calls = policy.choose(graph, context.scope)

@@ -6,10 +6,10 @@ from functools import cached_property
 from grappler.functions.calls import USES_FUNCTION, functions_run, is_call
 from grappler.functions.function import Function
 from grappler.functions.traversal import post_order
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.passes.base.context import Context
 from grappler.passes.function.templates import control_flow_objection
-from grappler_core.graph import Graph
 
 
 class Guards:

@@ -7,12 +7,12 @@ from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.function import Function
 from grappler.functions.traversal import post_order
+from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.passes.base.context import Context
 from grappler.passes.function.guards import Guards
 from grappler.passes.function.templates import make_stamp
-from grappler_core.flags import FED, PINNED
-from grappler_core.graph import Graph
+from grappler_core.flags import FED, OPAQUE
 from grappler_core.stamp import Stamp
 
 # Inlining adds at most this many nodes to a model.
@@ -44,9 +44,9 @@ class Policy:
         return context.round_memory[cls]
 
     def why_stays(self, graph: Graph, node: int, scope: Scope) -> str:
-        if graph.flags(node) & FED:
+        if graph.is_fed(node):
             return "it is fed"
-        if graph.flags(node) & PINNED:
+        if graph.is_opaque(node):
             return "it is the saver's, or belongs to a compiled cluster"
         kind = graph.kind(node)
         if objection := self.guards.objection(kind):
@@ -117,7 +117,7 @@ class Policy:
         """The calls of the graph to inline, with all that they call in turn."""
         if scope.name in self._explosive:
             return []
-        nodes = [node for node in graph.having(USES_FUNCTION) if not graph.flags(node) & (FED | PINNED)]
+        nodes = [node for node in graph.having(USES_FUNCTION) if not graph.has(node, FED | OPAQUE)]
         callees = self._inlinable_callees(graph, nodes)
         sizes = {f: self._expansion(f) for f in dict.fromkeys(callees) if f is not None and self._pays_off(f, scope)}
         calls = {node: callee for node, callee in zip(nodes, callees, strict=True) if callee in sizes}

@@ -3,12 +3,12 @@
 from grappler.functions.calls import USES_FUNCTION, with_functions
 from grappler.functions.cloning import clone
 from grappler.functions.function import Function
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.kinds import Kind
 from grappler.passes.base.context import Context
 from grappler.passes.function.policy import Policy
-from grappler_core.flags import CONST, FED, KEPT, PINNED, PRESERVED
-from grappler_core.graph import Graph
+from grappler_core import ordering
+from grappler_core.flags import FETCHABLE, NAMED
 
 MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one moves only if nothing else reads it
 
@@ -43,7 +43,7 @@ def _specialize(edit: Edit, node: int, callee: Function, context: Context, polic
     constants = {slot: edit.kind(source) for slot, (source, _) in enumerate(inputs) if _is_movable(edit, source)}
     arguments = {slot: dtype for slot, dtype in enumerate(kind.input_types) if slot not in constants}
     results = dict(enumerate(kind.output_types))
-    if not edit.flags(node) & (PRESERVED | KEPT):
+    if not edit.has(node, NAMED | FETCHABLE):
         read = {port for _, _, port in edit.consumers(node)}
         if not read <= results.keys():
             return
@@ -57,16 +57,16 @@ def _specialize(edit: Edit, node: int, callee: Function, context: Context, polic
         if not policy.spend(callee.n_nodes):
             return
         known[key] = clone(library, callee, "specialized", _bind(callee, constants, results), arguments, results)
-    narrower = library.settle(with_functions(kind, edit.store, [known[key].name], arguments, results))
+    narrower = library.settle(with_functions(kind, edit.catalog, [known[key].name], arguments, results))
     edit.redirect(node, {old: (node, new) for new, old in enumerate(results) if old != new})
-    edit.replace(node, narrower, [inputs[slot] for slot in arguments])
+    ordering.replace(edit, node, narrower, [inputs[slot] for slot in arguments])
     context.hits["specialize"] += 1
 
 
 def _is_movable(edit: Edit, node: int) -> bool:
-    if edit.flags(node) & (CONST | FED | PINNED) != CONST:
+    if not edit.is_constant(node):
         return False
-    return edit.is_private(node) or edit.store.encoded_size(edit.kind(node)) <= MAX_COPIED_CONSTANT_BYTES
+    return edit.is_private(node) or edit.catalog.encoded_size(edit.kind(node)) <= MAX_COPIED_CONSTANT_BYTES
 
 
 def _bind(function: Function, constants: dict[int, Kind], results: dict[int, int]) -> Graph:

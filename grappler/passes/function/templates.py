@@ -5,11 +5,11 @@ from functools import partial
 from grappler.functions.body import Body
 from grappler.functions.calls import is_direct_call
 from grappler.graph.attributes import encode_colocation
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.kinds import Kind
 from grappler.graph.traits import ENTERS, EXITS
+from grappler_core import queries
 from grappler_core.flags import ARGUMENT, COLOCATED, EFFECT, GATES, MERGE, READS, RESULT, SWITCH
-from grappler_core.graph import Graph
 from grappler_core.prune import close_fanin
 from grappler_core.stamp import Stamp
 
@@ -17,16 +17,16 @@ from grappler_core.stamp import Stamp
 def control_flow_objection(body: Body) -> str | None:
     """Why a body with Switch and Merge nodes would not behave as its call does."""
     graph = body.graph
-    if not graph.any_flags & GATES:
+    if not graph.has_any(GATES):
         return None
     maybe_dead: set[int] = set()
     for node in range(graph.n_nodes):
         producers = [producer for producer, _ in graph.inputs(node)]
-        if graph.flags(node) & MERGE:
-            if any(graph.flags(producer) & ARGUMENT for producer in producers):
+        if graph.has(node, MERGE):
+            if any(graph.has(producer, ARGUMENT) for producer in producers):
                 return "a Merge reads an argument, and would run even if the call is dead"
         elif graph.op(node) not in EXITS and (
-            graph.flags(node) & SWITCH or maybe_dead & {*producers, *graph.controls(node)}
+            graph.has(node, SWITCH) or maybe_dead & {*producers, *graph.controls(node)}
         ):
             maybe_dead.add(node)
     if maybe_dead.intersection(graph.having(RESULT)):
@@ -38,12 +38,12 @@ def control_flow_objection(body: Body) -> str | None:
 
 
 def make_stamp(body: Body, call: Kind) -> Stamp:
-    graph, catalog = body.graph, body.graph.store
+    graph, catalog = body.graph, body.graph.catalog
     identities = {dtype: catalog.kind("Identity", T=dtype) for dtype in {*call.input_types, *call.output_types}}
     no_op = catalog.kind("NoOp")
-    enters = graph.with_ops(ENTERS) if graph.any_flags & GATES else []
-    placed = [node for node in range(graph.n_nodes) if graph.device(node)] if graph.spans_devices() else []
-    needs_finish = enters or placed or graph.any_flags & COLOCATED
+    enters = graph.with_ops(ENTERS) if graph.has_any(GATES) else []
+    placed = [node for node in range(graph.n_nodes) if graph.device(node)] if queries.spans_devices(graph) else []
+    needs_finish = enters or placed or graph.has_any(COLOCATED)
     return Stamp(
         graph,
         [(node, identities[dtype]) for node, dtype in zip(body.arguments, call.input_types, strict=True)],
@@ -58,13 +58,13 @@ def make_stamp(body: Body, call: Kind) -> Stamp:
 def _awaited(body: Body) -> list[int]:
     """A call runs every stateful node of its function, whether or not a result needs it."""
     graph = body.graph
-    if not graph.any_flags & GATES:
+    if not graph.has_any(GATES):
         return graph.having(EFFECT | READS)
-    if not graph.any_flags & (EFFECT | READS):
+    if not graph.has_any(EFFECT | READS):
         return []
     # Those nodes may be dead or in a loop, but they lead to these.
     ends = [*graph.controls(body.control_result), *(graph.inputs(node)[0][0] for node in body.results)]
-    return [node for node in ends if not graph.flags(node) & ARGUMENT]
+    return [node for node in ends if not graph.has(node, ARGUMENT)]
 
 
 def _finish(enters: list[int], placed: list[int], stamp: Stamp, edit: Edit, call: int) -> None:
@@ -72,10 +72,10 @@ def _finish(enters: list[int], placed: list[int], stamp: Stamp, edit: Edit, call
     for node in enters:
         kind = body.kind(node)
         frame_name = edit.name(call).encode() + b"/" + kind.attrs.get("frame_name", b"")
-        edit.rewrite(stamp.copy_of(node), edit.store.modified(kind, frame_name=frame_name))
+        edit.rewrite(stamp.copy_of(node), edit.catalog.modified(kind, frame_name=frame_name))
     for node in body.having(COLOCATED):
         targets = (target for target in map(body.find, body.colocation(node)) if target is not None)
-        names = sorted(edit.name(stamp.copy_of(target)) for target in targets if not body.flags(target) & RESULT)
+        names = sorted(edit.name(stamp.copy_of(target)) for target in targets if not body.has(target, RESULT))
         edit.place(stamp.copy_of(node), colocation=encode_colocation(names))
     if outer := edit.device(call):
         for node in placed:

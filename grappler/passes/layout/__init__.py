@@ -4,13 +4,13 @@
 Nothing happens unless an op is in the other format, so a second run changes nothing.
 """
 
+from grappler.graph.core import Graph
 from grappler.passes.base.context import Context
 from grappler.passes.base.rules import RuleEdit
 from grappler.passes.layout.axes import DATA_FORMATS
 from grappler.passes.layout.recipes import BIAS_OPS, FORMATTED_OPS, Recipe, recipe_for
 from grappler.passes.layout.regions import add_regions
 from grappler.passes.layout.twins import Twins
-from grappler_core.graph import Graph
 
 
 def run(graph: Graph, context: Context) -> Graph:

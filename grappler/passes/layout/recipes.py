@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from grappler.graph.edit import Tensor
+from grappler.graph.core import Tensor
 from grappler.graph.kinds import Kind
 from grappler.graph.traits import op_set
 from grappler.passes.base.rules import RuleEdit
 from grappler.passes.layout.axes import DATA_FORMATS, Move, reshape_target
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
+from grappler_core import ordering
 from grappler_core.flags import ALIASES, FED, IDENTITY, SWITCH
 
 
@@ -65,9 +66,9 @@ def recipe_for(edit: RuleEdit, node: int, to_channels_first: bool) -> Recipe | N
     op = edit.op(node)
     if op not in _WRITERS or not edit.is_rewritable(node):
         return None
-    if edit.flags(node) & ALIASES and edit.may_change_later((node, 0)):
+    if edit.has(node, ALIASES) and ordering.may_change_later(edit, (node, 0)):
         return None  # it may hand on a variable's buffer, of which a Transpose would take a snapshot
-    if edit.flags(node) & IDENTITY and edit.flags(edit.input(node, 0)[0]) & (SWITCH | FED):
+    if edit.has(node, IDENTITY) and edit.has(edit.input(node, 0)[0], SWITCH | FED):
         return None  # an anchor: the permutation for its own twin's input would wait for it
     if op in FORMATTED_OPS:
         data_format = edit.attrs(node)["data_format"]
@@ -97,7 +98,7 @@ def _formatted(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
         if (shape := edit.shape(edit.input(node, 0))) not in ((2,), (4,)):
             return None
         per_axis_slots = per_axis_slots if shape == (4,) else ()
-    kind = edit.store.modified(edit.kind(node), **changes)
+    kind = edit.catalog.modified(edit.kind(node), **changes)
     return Recipe(move, kind, roles.image_slots, roles.image_ports, per_axis_slots)
 
 
@@ -145,7 +146,7 @@ def _squeeze(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
     axes = [move.back.permutation[axis % move.rank] for axis in edit.attrs(node)["squeeze_dims"]]
     if not _rest_keeps_order(axes, move):
         return None
-    return Recipe(move, edit.store.modified(edit.kind(node), squeeze_dims=sorted(axes)), [0], [])
+    return Recipe(move, edit.catalog.modified(edit.kind(node), squeeze_dims=sorted(axes)), [0], [])
 
 
 def _transpose(edit: RuleEdit, node: int, move: Move) -> Recipe | None:

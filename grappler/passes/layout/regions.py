@@ -6,12 +6,11 @@ They form connected regions. Each converts as a whole, unless that would take mo
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
-from grappler.graph.edit import Tensor
+from grappler.graph.core import Tensor
 from grappler.passes.base.rules import RuleEdit
 from grappler.passes.layout.axes import Move
 from grappler.passes.layout.recipes import Recipe, recipe_for
 from grappler.passes.layout.twins import is_transpose
-from grappler_core.flags import PRESERVED
 
 
 def add_regions(edit: RuleEdit, recipes: dict[int, Recipe]) -> None:
@@ -72,5 +71,5 @@ def _needs_transpose(edit: RuleEdit, image: Tensor, move: Move, converted: Mappi
         if read_port == port
     )
     if (producer in converted and port in converted[producer].image_ports) or is_transpose(edit, producer, move.back):
-        return bool(edit.flags(producer) & PRESERVED) or not all(wants_new_layout)
+        return bool(edit.is_named(producer)) or not all(wants_new_layout)
     return any(wants_new_layout)

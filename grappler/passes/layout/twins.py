@@ -5,7 +5,7 @@ So every name keeps its value. Twins read each other, and the Transposes that no
 
 import numpy as np
 
-from grappler.graph.edit import Edit, Tensor
+from grappler.graph.core import Edit, Tensor
 from grappler.graph.facts import Shape
 from grappler.graph.kinds import Kind
 from grappler.passes.base.rules import RuleEdit
@@ -13,6 +13,7 @@ from grappler.passes.layout.axes import Move, reshape_target
 from grappler.passes.layout.recipes import Recipe
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
+from grappler_core import ordering
 
 MAX_COPIED_BYTES = 4096  # a larger constant may be shared, and constfold decides whether to store it anew
 
@@ -26,7 +27,7 @@ def is_transpose(edit: Edit, node: int, move: Move) -> bool:
         return False
     source, permutation = edit.inputs(node)
     axes = edit.constant(permutation)
-    return axes is not None and axes.tolist() == move.permutation and not edit.may_change_later(source)
+    return axes is not None and axes.tolist() == move.permutation and not ordering.may_change_later(edit, source)
 
 
 class Twins:
@@ -57,7 +58,7 @@ class Twins:
             twin = node
             edit.rewrite(node, recipe.kind, inputs)
             if cancels:
-                edit.forward(node, inputs[0])
+                ordering.forward(edit, node, inputs[0])
         return twin
 
     def _hand_over(self, node: int, twin: int, recipe: Recipe) -> None:
@@ -75,8 +76,8 @@ class Twins:
             self._become_move(restorer, (twin, port), types[port], new_shape, move.back)
             outputs[port] = restorer, 0
             self._twins[(node, port), move] = self._twins[outputs[port], move] = twin, port
-        if len(types) > 1 and edit.flags(node) & edit.root_mask:  # any of its ports may be fetched
-            edit.rewrite(node, edit.store.kind("IdentityN", T=types), list(outputs.values()))
+        if len(types) > 1 and edit.is_root(node):  # any of its ports may be fetched
+            edit.rewrite(node, edit.catalog.kind("IdentityN", T=types), list(outputs.values()))
         elif len(types) > 1:
             edit.redirect(node, outputs)
 
@@ -88,9 +89,13 @@ class Twins:
         twin = self._remake(tensor, move)
         if twin is None:
             twin = self._add_move(consumer, slot, move)
-            if edit.op(twin[0]) == "Transpose" and edit.may_change_later(tensor):
+            if edit.op(twin[0]) == "Transpose" and ordering.may_change_later(edit, tensor):
                 # It reads a variable in the consumer's place, so no sooner, and for no other consumer.
-                others = [edit.gate_for(consumer, other) for other in range(edit.n_inputs(consumer)) if other != slot]
+                others = [
+                    ordering.gate_for(edit, consumer, other)
+                    for other in range(edit.n_inputs(consumer))
+                    if other != slot
+                ]
                 for control in [*edit.controls(consumer), *others]:
                     edit.add_control(twin[0], control)
                 return twin
@@ -110,7 +115,7 @@ class Twins:
             source, (permutation, _) = edit.inputs(node)
             if not edit.controls(node) and not edit.controls(permutation):
                 return source
-            identity = self._twin_of(node, edit.store.kind("Identity", T=edit.dtype(tensor)), [source])
+            identity = self._twin_of(node, edit.catalog.kind("Identity", T=edit.dtype(tensor)), [source])
             for control in edit.controls(permutation):
                 edit.add_control(identity, control)
             return identity, 0
@@ -152,7 +157,7 @@ class Twins:
         return twin
 
     def _constant_like(self, constant: Tensor, value: Array) -> Tensor:
-        return self._twin_of(constant[0], self._edit.store.constant(value), []), 0
+        return self._twin_of(constant[0], self._edit.catalog.constant(value), []), 0
 
     def _stub(self, tensor: Tensor, dtype: int, beside: int, suffix: str) -> int:
         """A new node for `_become`."""
@@ -165,6 +170,6 @@ class Twins:
     def _become(self, node: int, op: str, tensor: Tensor, dtype: int, vector: list[int]) -> None:
         """Make the node `op(tensor, vector)`."""
         edit = self._edit
-        kind = edit.store.kind(op, **dict(zip(_TYPE_ATTRS[op], (dtype, dtypes.INT32), strict=True)))
+        kind = edit.catalog.kind(op, **dict(zip(_TYPE_ATTRS[op], (dtype, dtypes.INT32), strict=True)))
         edit.rewrite(node, kind, [tensor])  # first, since the constant takes the loop frame of this input
-        edit.rewrite(node, kind, [tensor, edit.add_constant("/axes", np.array(vector, np.int32), node)])
+        edit.rewrite(node, kind, [tensor, ordering.add_constant(edit, "/axes", np.array(vector, np.int32), node)])

@@ -1,17 +1,17 @@
 """Removes control flow whose course is known, and the parts of loops that nothing reads."""
 
+from grappler.graph.core import Graph
 from grappler.passes.base.context import Context
 from grappler.passes.loop import functional, stacks
 from grappler.passes.loop.frames import skip_idle_loops
 from grappler.passes.loop.switches import remove_dead_branches
 from grappler.passes.loop.variables import drop_unread_variables
 from grappler_core.flags import NAMES_FUNCTION, SWITCH
-from grappler_core.graph import Graph
 
 
 def run(graph: Graph, context: Context) -> Graph:
-    if graph.any_flags & SWITCH:
+    if graph.has_any(SWITCH):
         graph = skip_idle_loops(remove_dead_branches(graph, context), context)
-    if graph.any_flags & NAMES_FUNCTION:
+    if graph.has_any(NAMES_FUNCTION):
         graph = drop_unread_variables(functional.RULES.run(graph, context), context)
     return stacks.RULES.run(graph, context)

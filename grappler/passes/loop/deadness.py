@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from grappler.graph.edit import Edit, Tensor
+from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.traits import SENDS
-from grappler_core.flags import FED, KEPT, MERGE, NEXT_ITERATION, PRESERVED
-from grappler_core.graph import Graph
+from grappler_core.flags import FED, FETCHABLE, MERGE, NAMED, NEXT_ITERATION
 
 
 class Deadness:
@@ -16,14 +15,14 @@ class Deadness:
         self.taken = taken
         self.nodes: set[int] = set()
         for node in nodes:
-            if graph.flags(node) & MERGE:  # a loop starts dead or not at all, so the back edge has no say
+            if graph.has(node, MERGE):  # a loop starts dead or not at all, so the back edge has no say
                 entries = [tensor for tensor in graph.inputs(node) if not is_back_edge(graph, tensor)]
                 is_dead = bool(entries) and all(map(self.holds_for, entries))
             else:
                 is_dead = any(map(self.holds_for, graph.inputs(node))) or not self.nodes.isdisjoint(
                     graph.controls(node)
                 )
-            if is_dead and not graph.flags(node) & FED and graph.op(node) != "ControlTrigger":
+            if is_dead and not graph.is_fed(node) and graph.op(node) != "ControlTrigger":
                 self.nodes.add(node)
 
     def holds_for(self, tensor: Tensor) -> bool:
@@ -32,7 +31,7 @@ class Deadness:
 
 
 def is_back_edge(graph: Graph | Edit, tensor: Tensor) -> bool:
-    return bool(graph.flags(tensor[0]) & NEXT_ITERATION)
+    return bool(graph.has(tensor[0], NEXT_ITERATION))
 
 
 def producers_of(graph: Graph | Edit, node: int) -> list[int]:
@@ -45,7 +44,7 @@ def drop_unneeded(edit: Edit, nodes: set[int]) -> None:
     def is_wanted(node: int) -> bool:
         consumers = [*(consumer for consumer, _, _ in edit.consumers(node)), *edit.control_consumers(node)]
         # A _Send tells its _Recv of deadness too.
-        return bool(edit.flags(node) & (KEPT | PRESERVED | FED)) or edit.op(node) in SENDS or not nodes >= {*consumers}
+        return bool(edit.has(node, FETCHABLE | NAMED | FED)) or edit.op(node) in SENDS or not nodes >= {*consumers}
 
     wanted = list(filter(is_wanted, nodes))
     unneeded = nodes.difference(wanted)

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from grappler.graph.edit import Edit, Tensor
+from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.evaluators import evaluate
 from grappler.graph.traits import op_set
 from grappler.schema.dtypes import Array
-from grappler_core.flags import FED
-from grappler_core.graph import Graph
 
 MAX_DEPTH = 8  # of the expression
 
@@ -21,7 +19,7 @@ def fails_at_once(graph: Graph | Edit, condition: Tensor, start_value: Callable[
     def value_of(tensor: Tensor, depth: int) -> Array | None:
         node, port = tensor
         kind, inputs = graph.kind(node), graph.inputs(node)
-        if port or depth > MAX_DEPTH or graph.flags(node) & FED or kind.n_inputs != len(inputs):
+        if port or depth > MAX_DEPTH or graph.is_fed(node) or kind.n_inputs != len(inputs):
             return None
         if kind.op == "Identity":
             return value_of(inputs[0], depth + 1)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.traits import ENTERS
 from grappler.passes.base.context import Context
 from grappler.passes.loop.deadness import Deadness, drop_unneeded, producers_of
 from grappler.passes.loop.first_test import fails_at_once
 from grappler.schema.dtypes import Array
-from grappler_core.flags import EFFECT, FED, GATES, NEXT_ITERATION, PINNED
-from grappler_core.graph import Graph
+from grappler_core import ordering
+from grappler_core.flags import EFFECT, FED, GATES, NEXT_ITERATION, OPAQUE
 
 
 def skip_idle_loops(graph: Graph, context: Context) -> Graph:
@@ -29,7 +29,7 @@ def _entry_of(edit: Edit, merge: int) -> int | None:
     """The Enter of a loop variable's Merge."""
     if edit.op(merge) != "Merge" or not edit.is_rewritable(merge) or edit.controls(merge):
         return None
-    entries = [tensor for tensor in edit.inputs(merge) if not edit.flags(tensor[0]) & NEXT_ITERATION]
+    entries = [tensor for tensor in edit.inputs(merge) if not edit.has(tensor[0], NEXT_ITERATION)]
     return edit.producer(entries[0], {"Enter"}) if len(entries) == 1 else None
 
 
@@ -47,7 +47,7 @@ def _behind(edit: Edit, nodes: Iterable[int], frame: bytes, stop: int = 0) -> se
     seen = set(queue)
     for node in queue:
         if not _enters(edit, node, frame):
-            found = {other for other in producers_of(edit, node) if other not in seen and not edit.flags(other) & stop}
+            found = {other for other in producers_of(edit, node) if other not in seen and not edit.has(other, stop)}
             seen |= found
             queue += found
     return seen
@@ -72,12 +72,12 @@ def _skip(edit: Edit, test: int) -> set[int]:
         return set()
     frame = edit.attrs(next(iter(entries.values())))["frame_name"]
     nodes = _behind(edit, entries, frame)
-    if max(nodes) >= edit.graph.n_nodes or any(edit.flags(node) & (FED | PINNED) for node in nodes):
+    if max(nodes) >= edit.graph.n_nodes or any(edit.has(node, FED | OPAQUE) for node in nodes):
         return set()
     body = Deadness(edit, dict.fromkeys(switches, 0), sorted(nodes)).nodes
     plumbing = {test, *switches, *entries}
     for node in nodes - body - plumbing:  # these run once, for the test
-        if edit.flags(node) & (EFFECT | GATES) and not (_enters(edit, node, frame) or _entry_of(edit, node)):
+        if edit.has(node, EFFECT | GATES) and not (_enters(edit, node, frame) or _entry_of(edit, node)):
             return set()
 
     awaited = {node: _awaited_entries(edit, node, frame) for node in entries}
@@ -94,8 +94,8 @@ def _awaited_entries(edit: Edit, exit_node: int, frame: bytes) -> list[int] | No
     direct = _behind(edit, [exit_node], frame, stop=NEXT_ITERATION)
     awaited = []
     for node in sorted(_behind(edit, [exit_node], frame)):
-        if _enters(edit, node, frame) and (node in direct or edit.history(node) & EFFECT):
-            if node not in direct and any(edit.history(producer) & GATES for producer in producers_of(edit, node)):
+        if _enters(edit, node, frame) and (node in direct or edit.follows(node, EFFECT)):
+            if node not in direct and any(edit.follows(producer, GATES) for producer in producers_of(edit, node)):
                 return None  # it may be dead while the Exit is not
             awaited.append(node)
     return awaited
@@ -105,9 +105,12 @@ def _bypass(edit: Edit, exit_node: int, enter: int, awaited: list[int]) -> None:
     start = edit.input(enter, 0)
     gates = [gate for node in awaited for gate in edit.controls(node)]
     gates += [
-        edit.gate_for(node, 0) for node in awaited if edit.must_wait_for(edit.input(node, 0)[0]) and node != enter
+        ordering.gate_for(edit, node, 0)
+        for node in awaited
+        if ordering.must_wait_for(edit, edit.input(node, 0)[0]) and node != enter
     ]
     edit.remove_controls(exit_node, set(edit.controls(exit_node)))
-    edit.rewrite(exit_node, edit.store.kind("Identity", T=edit.attrs(exit_node)["T"]), [start])
-    for gate in filter(edit.must_wait_for, gates):
-        edit.add_control(exit_node, gate)
+    edit.rewrite(exit_node, edit.catalog.kind("Identity", T=edit.attrs(exit_node)["T"]), [start])
+    for gate in gates:
+        if ordering.must_wait_for(edit, gate):
+            edit.add_control(exit_node, gate)

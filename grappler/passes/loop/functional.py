@@ -31,11 +31,11 @@ def call_taken_branch(edit: RuleEdit, node: int) -> Outcome:
         choice = -1
     if library.differentiable and _ignores_a_differentiable_input(branches[choice]):
         return _LOSES_GRADIENT
-    call = edit.store.kind(
+    call = edit.catalog.kind(
         "StatefulPartitionedCall" if branches[choice].state or kind.op in ("If", "Case") else "PartitionedCall",
         Tin=kind.input_types[1:],
         Tout=kind.output_types,
-        f=functions_run(kind, edit.store)[choice],
+        f=functions_run(kind, edit.catalog)[choice],
     )
     return Replace(library.settle(call), arguments)
 
@@ -66,4 +66,4 @@ def skip_idle_while(edit: RuleEdit, node: int) -> Outcome:
         return Decline("its condition has a side effect")
     if library.differentiable and not _WITHOUT_GRADIENT.issuperset(kind.input_types):
         return _LOSES_GRADIENT
-    return Replace(edit.store.kind("IdentityN", T=kind.input_types), inputs)
+    return Replace(edit.catalog.kind("IdentityN", T=kind.input_types), inputs)

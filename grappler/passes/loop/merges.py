@@ -6,50 +6,50 @@ the Merge has to go on leading back to it.
 
 import numpy as np
 
-from grappler.graph.edit import Tensor
+from grappler.graph.core import Tensor
 from grappler.graph.traits import ENTERS, EXITS
 from grappler.passes.base.rules import RuleEdit
 from grappler.passes.base.versions import has_op
 from grappler.passes.loop.deadness import Deadness, is_back_edge, producers_of
 from grappler.schema import dtypes
-from grappler_core.flags import EFFECT, FED, GATES, KEPT, MERGE, PRESERVED, REF_OUTPUT
+from grappler_core import ordering
+from grappler_core.flags import EFFECT, FETCHABLE, GATES, MERGE, NAMED, REF_OUTPUT
 
 MAX_NODES_SEARCHED = 256  # for a side effect behind the live branch; failing to find it costs one control edge
 
 
 def pass_on(edit: RuleEdit, node: int, tensor: Tensor) -> None:
     """`Edit.forward`, also for a node that hands on a reference, which its consumers may assign to."""
-    if not edit.flags(node) & REF_OUTPUT:
-        edit.forward(node, tensor)
+    if not edit.has(node, REF_OUTPUT):
+        ordering.forward(edit, node, tensor)
         return
-    edit.replace(node, edit.store.kind("RefIdentity", T=edit.attrs(node)["T"]), [tensor])
-    if not edit.controls(node) and not edit.flags(node) & PRESERVED:
+    ordering.replace(edit, node, edit.catalog.kind("RefIdentity", T=edit.attrs(node)["T"]), [tensor])
+    if not edit.controls(node) and not edit.is_named(node):
         edit.redirect(node, {0: tensor})
 
 
 class MergeCutter:
     def __init__(self, edit: RuleEdit, dead: Deadness) -> None:
         self._edit, self._graph, self._dead = edit, edit.graph, dead
-        self._history = self._trace_live_nodes()
+        # Those with control flow, or a side effect, at or behind them. The branching that is about to go is left out.
+        self._gated: set[int] = set()
+        self._after_effect: set[int] = set()
+        self._trace_live_nodes()
 
-    def _trace_live_nodes(self) -> list[int]:
-        """The GATES and EFFECT flags of each node and its fanin, not counting the branching that is about to go."""
+    def _trace_live_nodes(self) -> None:
         graph, dead = self._graph, self._dead
-        history = [0] * graph.n_nodes
         for node in range(graph.n_nodes):
-            if not self._edit.history(node) & (GATES | EFFECT):
+            if not self._edit.follows(node, GATES | EFFECT):
                 continue
-            flags = graph.flags(node)
-            if node in dead.nodes:
-                flags = 0
-            elif node in dead.taken or flags & MERGE:
-                flags &= EFFECT
-            elif flags & FED:  # it may be in a dead branch
-                flags |= self._edit.history(node) & GATES
-            for producer in producers_of(graph, node):
-                flags |= history[producer] if producer < node else graph.any_flags & EFFECT
-            history[node] = flags & (GATES | EFFECT)
-        return history
+            producers, is_live = list(producers_of(graph, node)), node not in dead.nodes
+            stays = is_live and node not in dead.taken and not graph.has(node, MERGE)
+            may_be_dead = graph.has(node, GATES) or (graph.is_fed(node) and self._edit.follows(node, GATES))
+            if (stays and may_be_dead) or not self._gated.isdisjoint(producers):
+                self._gated.add(node)
+            has_effect = is_live and graph.has(node, EFFECT)
+            closes_loop = max(producers, default=-1) >= node and graph.has_any(EFFECT)
+            if has_effect or closes_loop or not self._after_effect.isdisjoint(producers):
+                self._after_effect.add(node)
 
     def _sources_behind(self, lost: list[int]) -> set[int] | None:
         """The live nodes that feed the dead ones and have a side effect at or behind them.
@@ -59,14 +59,14 @@ class MergeCutter:
         graph, sources = self._graph, set()
         queue, seen = [(node, 0) for node in lost], set(lost)
         for node, depth in queue:
-            if not self._history[node] & EFFECT:
+            if node not in self._after_effect:
                 continue
             if node in self._dead.nodes or node in self._dead.taken:
                 depth += (graph.op(node) in EXITS) - (graph.op(node) in ENTERS)
                 found = set(producers_of(graph, node)) - seen
                 seen |= found
                 queue += [(producer, depth) for producer in found]
-            elif depth or graph.flags(node) & FED:
+            elif depth or graph.is_fed(node):
                 return None
             else:
                 sources.add(node)
@@ -77,7 +77,7 @@ class MergeCutter:
         queue = [node for node, _ in tensors]
         seen, earliest = set(queue), min(sources, default=self._graph.n_nodes)
         for node in queue:
-            if node > earliest and len(seen) < MAX_NODES_SEARCHED and not self._graph.flags(node) & FED:
+            if node > earliest and len(seen) < MAX_NODES_SEARCHED and not self._graph.is_fed(node):
                 found = [producer for producer in producers_of(self._graph, node) if producer not in seen]
                 seen.update(found)
                 queue += found
@@ -91,7 +91,7 @@ class MergeCutter:
         if len(slots) == len(inputs) or starts_loop or not edit.is_rewritable(node):
             return False
         lost = [tensor[0] for tensor in inputs if self._dead.holds_for(tensor)]
-        if all(edit.flags(producer) & (KEPT | PRESERVED) for producer in lost):
+        if all(edit.has(producer, FETCHABLE | NAMED) for producer in lost):
             return False  # nothing would go
         if (sources := self._sources_behind(lost)) is None:
             return False
@@ -99,19 +99,19 @@ class MergeCutter:
 
         # Unlike an Identity, a Merge lives on when a control input is dead.
         controls = [*awaited, *self._graph.controls(node)]
-        may_be_dead = any(self._history[control] & GATES or control in self._dead.nodes for control in controls)
+        may_be_dead = any(control in self._gated or control in self._dead.nodes for control in controls)
         stays = len(slots) > 1 or may_be_dead
-        needs_index = edit.flags(node) & (KEPT | PRESERVED) or any(port for _, _, port in edit.consumers(node))
-        if needs_index and (stays or edit.flags(node) & REF_OUTPUT or not has_op(edit.context, "IdentityN")):
+        needs_index = edit.has(node, FETCHABLE | NAMED) or any(port for _, _, port in edit.consumers(node))
+        if needs_index and (stays or edit.has(node, REF_OUTPUT) or not has_op(edit.context, "IdentityN")):
             return False
 
         live = [edit.input(node, slot) for slot in slots]
         for source in awaited:
             edit.add_control(node, source)
-        edit.rewrite(node, edit.store.modified(edit.kind(node), N=len(live)), live)
+        edit.rewrite(node, edit.catalog.modified(edit.kind(node), N=len(live)), live)
         if needs_index:
-            index = edit.add_constant("/value_index", np.array(slots[0], np.int32), node)
-            edit.rewrite(node, edit.store.kind("IdentityN", T=(edit.attrs(node)["T"], dtypes.INT32)), [*live, index])
+            index = ordering.add_constant(edit, "/value_index", np.array(slots[0], np.int32), node)
+            edit.rewrite(node, edit.catalog.kind("IdentityN", T=(edit.attrs(node)["T"], dtypes.INT32)), [*live, index])
         elif not stays:
             pass_on(edit, node, live[0])
         return True

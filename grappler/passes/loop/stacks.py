@@ -2,7 +2,7 @@
 
 from grappler.graph.traits import ENTERS, op_set
 from grappler.passes.base.rules import Decline, Forward, Outcome, RuleEdit, RuleTable
-from grappler_core.flags import FED, KEPT, PRESERVED
+from grappler_core.flags import FED, FETCHABLE, NAMED
 
 RULES = RuleTable()
 
@@ -23,7 +23,7 @@ def drop_unread_push(edit: RuleEdit, node: int) -> Outcome:
 def _is_only_pushed(edit: RuleEdit, stack: int) -> bool:
     holders = [stack]
     for holder in holders:
-        if edit.flags(holder) & (KEPT | PRESERVED | FED):
+        if edit.has(holder, FETCHABLE | NAMED | FED):
             return False
         for consumer, slot, _ in edit.consumers(holder):
             if slot == 0 and edit.op(consumer) in _CARRIERS:

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from grappler.graph.edit import Tensor
+from grappler.graph.core import Graph, Tensor
 from grappler.graph.traits import op_set
 from grappler.passes.base.context import Context
 from grappler.passes.base.rules import RuleEdit
 from grappler.passes.loop.deadness import Deadness, drop_unneeded
 from grappler.passes.loop.merges import MergeCutter, pass_on
+from grappler_core import ordering
 from grappler_core.flags import MERGE, ROLES
-from grappler_core.graph import Graph
 
 SWITCHES = op_set("Switch RefSwitch")
 
@@ -59,7 +59,7 @@ def _value_of(edit: RuleEdit, predicate: Tensor) -> int | None:
         return None
     if edit.op(source) == "Switch" and edit.is_rewritable(source):  # in its own branch, a predicate is known
         data, outer = (_origin(edit, tensor) for tensor in edit.inputs(source))
-        if data == outer and not edit.may_change_later(data):
+        if data == outer and not ordering.may_change_later(edit, data):
             return port
     fact = edit.fact(predicate)
     return int(fact.elements == (True,)) if fact.shape == () and fact.elements in ((False,), (True,)) else None
@@ -73,7 +73,7 @@ def _origin(edit: RuleEdit, tensor: Tensor) -> Tensor:
 
 def _remove_switch(edit: RuleEdit, node: int, taken: int) -> bool:
     """It stays while it can be fetched, or a dead node that must stay reads it."""
-    if edit.is_dropped(node) or edit.flags(node) & ROLES or any(port != taken for _, _, port in edit.consumers(node)):
+    if edit.is_dropped(node) or edit.has(node, ROLES) or any(port != taken for _, _, port in edit.consumers(node)):
         return False
     edit.redirect(node, {taken: (node, 0)})
     pass_on(edit, node, edit.input(node, 0))

@@ -6,12 +6,12 @@ from grappler.functions.body import Body
 from grappler.functions.calls import with_functions
 from grappler.functions.cloning import clone
 from grappler.functions.function import Function
-from grappler.graph.edit import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.traits import WHILES
 from grappler.passes.base.context import Context
 from grappler.schema import dtypes
+from grappler_core import ordering
 from grappler_core.flags import ROLES
-from grappler_core.graph import Graph
 from grappler_core.prune import close_fanin
 
 
@@ -21,7 +21,7 @@ def drop_unread_variables(graph: Graph, context: Context) -> Graph:
         return graph
     edit, watched = Edit(graph), context.watched(graph)
     for node in reversed(loops):  # a later loop may be all that reads an earlier one
-        if edit.is_rewritable(node) and not edit.flags(node) & ROLES and (n_dropped := _narrow(edit, node, context)):
+        if edit.is_rewritable(node) and not edit.has(node, ROLES) and (n_dropped := _narrow(edit, node, context)):
             edit.sweep()
             context.hits["drop_loop_variable"] += n_dropped
             if node == watched:
@@ -49,9 +49,9 @@ def _narrow(edit: Edit, node: int, context: Context) -> int:
             clone(library, function, "narrowed", _narrowed(_body_of(function), kept, results), kept, results).name
             for function, results in ((cond, dict(enumerate(cond.types[1]))), (body, kept))
         ]
-    narrower = library.settle(with_functions(kind, edit.store, known[key], kept, kept))
+    narrower = library.settle(with_functions(kind, edit.catalog, known[key], kept, kept))
     edit.redirect(node, {old: (node, new) for new, old in enumerate(kept) if old != new})
-    edit.replace(node, narrower, [inputs[index] for index in kept])
+    ordering.replace(edit, node, narrower, [inputs[index] for index in kept])
     return len(inputs) - len(kept)
 
 

@@ -75,11 +75,11 @@ cdef inline int _append(string& out, Span span) except -1 nogil:
     return 0
 
 
-cdef class Store:
+cdef class Catalog:
     """Interns the ops, kinds and payloads of one model's graphs. It only ever grows.
 
-    A subclass says what they mean: `describe_op`, `make_kind`. `marks` maps an attribute's name to
-    the flag it sets unless false; `side_data` names the attributes that no kind includes.
+    A subclass says what they mean: `describe_op`, `make_kind`, `kind` and `constant`. `marks` maps an
+    attribute's name to the flag it sets unless false; `side_data` names the attributes that no kind includes.
     """
 
     def __init__(self, Schema schema not None, int node_message, dict marks, side_data):
@@ -94,17 +94,30 @@ cdef class Store:
         self.marked_keys = Table(self.arena)
         self.op_names = []
         self.kind_objects = []
+        self.identities = {}
         self.words.intern(span_of(NULL, 0))
         for key, mark in {**marks, **dict.fromkeys(side_data, SIDE_DATA)}.items():
             self.marked_keys.intern(borrow(key))
             self.marks.push_back(mark)
+
+    @classmethod
+    def __class_getitem__(cls, _types):  # the stub is generic in the class of the kinds
+        return cls
 
     def describe_op(self, op):
         """The op's flags, and the name of its output if it always has just one, else ""."""
         raise NotImplementedError
 
     def make_kind(self, kind_id, op):
-        """The object that stands for this kind in Python. Its `id` is `kind_id`."""
+        """The object that stands for this kind in Python; see `Kind` in catalog.pyi. Its `id` is `kind_id`."""
+        raise NotImplementedError
+
+    def kind(self, op, **attrs):
+        """That of a standard op with these attributes."""
+        raise NotImplementedError
+
+    def constant(self, array):
+        """That of a Const with this value."""
         raise NotImplementedError
 
     cdef int32_t intern_op(self, Span name) except -1 nogil:
@@ -230,6 +243,11 @@ cdef class Store:
         if self.kind_objects[kind] is None:
             self.kind_objects[kind] = self.make_kind(kind, self.op_names[self.kinds[kind].op])
         return self.kind_objects[kind]
+
+    cdef object identity(self, dtype):
+        if dtype not in self.identities:
+            self.identities[dtype] = self.kind("Identity", T=dtype)
+        return self.identities[dtype]
 
     cdef str op_name(self, int32_t payload):
         return self.op_names[op_of(self, payload)]

@@ -37,7 +37,7 @@ cdef struct Attr:
     bint is_irregular  # a value in several parts, or an unknown field, on which protobuf's parsers disagree
 
 
-cdef class Store:
+cdef class Catalog:
     cdef Arena arena
     cdef Schema schema
     cdef int node_message
@@ -56,6 +56,7 @@ cdef class Store:
     cdef vector[int32_t] payload_by_composed
     cdef list op_names
     cdef list kind_objects
+    cdef dict identities  # kinds, by dtype
     cdef vector[Attr] attrs
     cdef string scratch
 
@@ -69,15 +70,16 @@ cdef class Store:
     cdef int32_t with_kind(self, int32_t payload, int32_t kind) except -1 nogil
     cdef int32_t checked_kind(self, kind) except -1
     cdef object kind_object(self, int32_t kind)
+    cdef object identity(self, dtype)
     cdef str op_name(self, int32_t payload)
 
 
 cdef int read_attr(Span entry, Attr* attr) except -1 nogil
 
 
-cdef inline flags_t traits_of(Store store, int32_t payload) noexcept nogil:
-    return store.payloads[payload].flags | store.kinds[store.payloads[payload].kind].flags
+cdef inline flags_t traits_of(Catalog catalog, int32_t payload) noexcept nogil:
+    return catalog.payloads[payload].flags | catalog.kinds[catalog.payloads[payload].kind].flags
 
 
-cdef inline int32_t op_of(Store store, int32_t payload) noexcept nogil:
-    return store.kinds[store.payloads[payload].kind].op
+cdef inline int32_t op_of(Catalog catalog, int32_t payload) noexcept nogil:
+    return catalog.kinds[catalog.payloads[payload].kind].op
