@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.process import run_python
-from grappler.pipeline import PASS_NAMES
+from grappler.passes.table import PASSES
 
 MAX_GROWTH = 15
 MIN_MIB = 2  # less is the allocator's noise
@@ -27,7 +27,7 @@ print(peak_mib() - before, min(first, optimize(data), optimize(data)))
 """
 
 
-@pytest.mark.parametrize("passes", [*PASS_NAMES, ""], ids=lambda name: name or "default")
+@pytest.mark.parametrize("passes", [*(entry.name for entry in PASSES), ""], ids=lambda name: name or "default")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_growth(benchmark, tmp_path, shape, passes):
     def measure(n_nodes):

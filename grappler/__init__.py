@@ -11,11 +11,11 @@ from grappler.errors import GrapplerError
 
 if TYPE_CHECKING:
     from grappler import function_utils, protos, testing, tf_optimizer
-    from grappler.api import optimize
+    from grappler.api.item import GrapplerItem
+    from grappler.api.item_builder import ItemConfig, item_from_meta_graph
+    from grappler.api.optimization import optimize
+    from grappler.api.result import Result
     from grappler.batch import optimize_batch
-    from grappler.item import GrapplerItem
-    from grappler.item_builder import ItemConfig, item_from_meta_graph
-    from grappler.result import Result
 
 __all__ = [
     "GrapplerError",
@@ -33,11 +33,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "GrapplerItem": "item",
-    "ItemConfig": "item_builder",
-    "Result": "result",
-    "item_from_meta_graph": "item_builder",
-    "optimize": "api",
+    "GrapplerItem": "api.item",
+    "ItemConfig": "api.item_builder",
+    "Result": "api.result",
+    "item_from_meta_graph": "api.item_builder",
+    "optimize": "api.optimization",
     "optimize_batch": "batch",
 }
 

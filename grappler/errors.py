@@ -1,5 +1,7 @@
 """The errors we raise. Only their base class is public."""
 
+import os
+
 
 class GrapplerError(Exception):
     """Base of every error that grappler raises."""
@@ -15,3 +17,8 @@ class MismatchError(GrapplerError):
 
 class PassError(GrapplerError):
     """A pass failed or left a broken graph: a bug of ours."""
+
+
+def checks_itself() -> bool:
+    """Whether to look for bugs of ours at some cost in time, as the tests do."""
+    return bool(os.environ.get("GRAPPLER_VERIFY_PASSES"))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from grappler.api import optimize
-from grappler.item_builder import ItemConfig, item_from_meta_graph
+from grappler.api.item_builder import ItemConfig, item_from_meta_graph
+from grappler.api.optimization import optimize
 from grappler.schema.messages import serialize
 from grappler.schema.ops import registered_ops
 

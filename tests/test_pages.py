@@ -5,9 +5,9 @@ from html.parser import HTMLParser
 import pytest
 
 import grappler
-from grappler.pages import render_report, render_summary
-from grappler.pages.markup import render, tag
-from grappler.pages.style import STYLE
+from grappler.reports.markup import render, tag
+from grappler.reports.page import render_report, render_summary
+from grappler.reports.style import STYLE
 from support.batches import PRUNE, small_graph, write_model
 from support.cli import run_cli
 

@@ -16,7 +16,7 @@ from grappler.batch.search import real_path
 from grappler.batch.task import REPORTS_FOLDER, SUMMARY_VERSION, Record
 from grappler.errors import InputError
 from grappler.formats import atomic
-from grappler.pages import render_index
+from grappler.reports.index import render_index
 
 
 def run_batch(

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from grappler.api.config import make_plan
+from grappler.api.options import Options
 from grappler.batch import manifest
 from grappler.batch.search import MODEL_SUFFIXES, find_models, real_path
 from grappler.batch.task import REPORTS_FOLDER, Task, paths_in, portable
-from grappler.config import make_plan
 from grappler.errors import InputError
 from grappler.formats.model import Container, Format
-from grappler.formats.writing import parse_format
-from grappler.options import Options
 
 SUMMARY_FILE, INDEX_FILE = "summary.jsonl", "index.html"
 _SUFFIXES = {Format.GRAPHDEF: ".pb", Format.GRAPHDEF_TEXT: ".pbtxt"}
@@ -32,16 +31,13 @@ class _Recipe:
 
     out_dir: Path
     options: Options
-    format: Format | None
     force: bool
 
     @classmethod
     def of(cls, given: Mapping[str, Any], out_dir: Path, force: bool) -> "_Recipe":
-        values = dict(given)
-        format_name = values.pop("format", None)
-        options = Options.of(values)
+        options = Options.of(given)
         make_plan(options, notes=[])  # an unknown pass or a bad config is one error, not one for each model
-        return cls(out_dir, portable(options), None if format_name is None else parse_format(str(format_name)), force)
+        return cls(out_dir, portable(options), force)
 
     def tasks(self, path: Path, base: Path, output: Path | None = None) -> Iterator[Task]:
         """For the models at `path`. They go to `output`, or else to where they are from `base`."""
@@ -53,19 +49,19 @@ class _Recipe:
                 place = self._renamed(output / model.relative_to(path), model.is_dir())
             else:
                 place = output
-            yield Task(str(model), model.absolute(), self.out_dir, place, self.options, self.format, self.force)
+            yield Task(str(model), model.absolute(), self.out_dir, place, self.options, self.force)
 
     def _renamed(self, place: Path, is_folder: bool) -> Path:
         """With the suffix of the format asked for."""
-        if self.format is None:
+        if (format := self.options.format) is None:
             return place
         stem = place.stem if not is_folder and place.suffix.lower() in MODEL_SUFFIXES else place.name
-        suffix = "" if self.format.container is Container.SAVED_MODEL else _SUFFIXES.get(self.format, ".meta")
+        suffix = "" if format.container is Container.SAVED_MODEL else _SUFFIXES.get(format, ".meta")
         return place.with_name(stem + suffix)
 
 
 def plan_batch(models: Any, out_dir: Path, given: Mapping[str, Any], force: bool, report: Path | None = None) -> Batch:
-    """`given` holds the options of `optimize`, and `format`."""
+    """`given` holds the options of `optimize`."""
     paths, tasks = _paths(models), list[Task]()
     recipe = _Recipe.of(given, out_dir.absolute(), force)
     for path in paths:

@@ -57,7 +57,7 @@ def digest_output(target: Path) -> dict[str, str]:
 def digest_recipe(task: Task) -> str:
     """By content and not by time or place, so that a fresh checkout of a zoo is the same input."""
     within = [str(file.relative_to(task.source)) for file in files_at(task.source)]
-    recipe = [__version__, task.format, vars(task.options), within, [_digest(file) for file in task.input_files()]]
+    recipe = [__version__, vars(task.options), within, [_digest(file) for file in task.input_files()]]
     return hashlib.sha256(json.dumps(recipe, default=_describe).encode()).hexdigest()
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from grappler._version import __version__
+from grappler.api.options import Options
 from grappler.batch.search import files_at
 from grappler.formats.folders import checkpoint_files
-from grappler.formats.model import Format
-from grappler.options import Options
 from grappler.schema.messages import message_class, serialize
 
 SUMMARY_VERSION = 1
@@ -52,7 +51,6 @@ class Task:
     out_dir: Path
     output: Path  # within `out_dir`
     options: Options  # portable
-    format: Format | None  # None for the model's own
     force: bool
 
     @property

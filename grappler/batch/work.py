@@ -11,14 +11,13 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from grappler import api
+from grappler.api.optimization import run
 from grappler.batch.receipts import Receipt, claiming, digest_output, digest_recipe
 from grappler.batch.task import COUNTS, Record, Task, unpacked
 from grappler.batch.workers import GRACE_SECONDS
 from grappler.errors import GrapplerError, InputError
 from grappler.formats import folders
-from grappler.formats.model import Container
-from grappler.report import write_report
+from grappler.reports.writing import write_report
 
 
 def perform(task: Task) -> Record:
@@ -44,14 +43,13 @@ def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
             what = "exists, and no batch wrote it" if previous is None else "holds files that no batch wrote"
             raise InputError(f"{task.target} {what}; give --force to replace it")
 
-    for_graph_def = task.format is not None and task.format.container is Container.GRAPH_DEF
-    result = api.run(task.source, unpacked(task.options), for_graph_def=for_graph_def)
+    result = run(task.source, unpacked(task.options))
     report = result.report
     is_ours = previous is not None and found.keys() <= previous.files.keys()
     if is_ours and task.target.is_dir() and not folders.graph_file_in(task.target):
         shutil.rmtree(task.target)  # it has lost its graph, and saving replaces no folder but a SavedModel
     with claiming(task.receipt, previous):
-        result.save(task.target, task.format or result._jobs[0].model.format)
+        result.save(task.target, task.options.format or result._programs[0].file.format)
     write_report({**report, "input": task.label}, page)
     facts = {key: report[key] for key in (*COUNTS, "notes")}
     Receipt(recipe, digest_output(task.target), facts).write(task.receipt)

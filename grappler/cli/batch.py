@@ -24,7 +24,6 @@ from grappler.wording import format_bytes
 @click.option("--memory", metavar="SIZE", help="The budget of the models that run at a time, such as 4G.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop and fail a model that takes longer.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must share the file system.")
-@click.option("--format", metavar="FORMAT", help="As for optimize. Default: each model's own.")
 @click.option("--force", is_flag=True, help="Redo what is done, and replace models that no batch wrote.")
 @option_flags()
 @click.option("--report", type=Path, metavar="FILE", help="Write a report of the whole batch: .json or .html.")
@@ -41,7 +40,7 @@ def command(
 ) -> int:
     """Optimize many models: those named, those in folders, and those of .jsonl manifests.
 
-    A model that fails does not stop the others. A rerun skips what is done.
+    Without --format, each model keeps its own. A model that fails does not stop the others. A rerun skips what is done.
 
     \b
     Examples:

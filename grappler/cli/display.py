@@ -10,7 +10,7 @@ import click
 from grappler.wording import printable
 
 if TYPE_CHECKING:
-    from grappler.pipeline import Progress
+    from grappler.rewrite.trace import Progress
 
 PIPED_WIDTH = 10_000  # so that no cell wraps
 
@@ -52,10 +52,10 @@ def print_table(
 
 
 @contextmanager
-def progress_line() -> Iterator["Progress | None"]:
+def progress_line() -> Iterator["Progress"]:
     """A spinner with the latest message, on a terminal only, and gone afterwards."""
     if not sys.stderr.isatty():
-        yield None
+        yield lambda _: None
         return
     from rich.console import Console
     from rich.text import Text

@@ -1,11 +1,13 @@
+from pathlib import Path
 from typing import Any
 
 import click
 
+from grappler.api.explanation import Explanation, Step, explain
+from grappler.api.options import SPECS, Options
 from grappler.cli.display import say
 from grappler.cli.flags import option_flags
-from grappler.explanation import Explanation, Step, explain
-from grappler.options import SPECS, Options
+from grappler.formats.writing import output_format
 
 MAX_STEPS_SHOWN = 12
 
@@ -13,8 +15,9 @@ MAX_STEPS_SHOWN = 12
 @click.command("explain")
 @click.argument("model")
 @click.argument("node")
+@click.option("-o", "--output", type=Path, metavar="OUT", help="As for optimize: its format decides what stays.")
 @option_flags(name for name in SPECS if name != "verify")
-def command(model: str, node: str, **given: Any) -> None:
+def command(model: str, node: str, output: Path | None, **given: Any) -> None:
     """Say why NODE is still there after `optimize` with these options, or where it went.
 
     For a node in a function's body, write NODE@FUNCTION.
@@ -24,10 +27,12 @@ def command(model: str, node: str, **given: Any) -> None:
       grappler explain model.pb conv1/weights/read --fetch probs
       grappler explain saved_model/ StatefulPartitionedCall
     """
+    if output is not None:
+        given["format"] = output_format(output, given["format"])
     explanation = explain(model, node, Options.of(given))
     say(_headline(explanation))
-    for note in explanation.notes:
-        say(f"  {note.pass_name}: it {note.text}" + (f"; its consumers read {note.stand_in}" if note.stand_in else ""))
+    for event in explanation.events:
+        say(f"  {event.pass_name}: it {event.text}" + (f"; its consumers read {event.heir}" if event.heir else ""))
     if explanation.stand_in:
         say(f"In its place stands {explanation.stand_in}.")
     if len(path := explanation.path) == 1:

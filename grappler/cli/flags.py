@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from grappler.options import SPECS
+from grappler.api.options import SPECS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
+from grappler.api.inspection import inspect_model
+from grappler.api.options import Options
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
-from grappler.inspection import inspect_model
-from grappler.options import Options
 from grappler.wording import format_bytes, format_shape
 
 MAX_ROWS = 30

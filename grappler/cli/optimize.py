@@ -3,15 +3,16 @@ from typing import Any
 
 import click
 
-from grappler import api
+from grappler.api.optimization import run
+from grappler.api.options import Options
 from grappler.cli.display import complain, print_table, progress_line, say
 from grappler.cli.flags import option_flags
 from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
 from grappler.formats import writing
 from grappler.formats.model import Container
-from grappler.options import Options
-from grappler.report import comparison_rows, write_report
+from grappler.reports.data import comparison_rows
+from grappler.reports.writing import write_report
 
 MAX_OP_ROWS = 25
 
@@ -21,15 +22,10 @@ MAX_OP_ROWS = 25
 @click.option(
     "-o", "--output", required=True, type=Path, metavar="OUT", help=".pb, .pbtxt, .meta, or a SavedModel folder."
 )
-@click.option(
-    "--format", "format_name", metavar="FORMAT", help="graphdef, metagraph or saved_model; add _text for text."
-)
 @click.option("--force", is_flag=True, help="Replace an existing model.")
 @option_flags()
 @click.option("--report", "report_path", type=Path, metavar="FILE", help="Write a report: .json or .html.")
-def command(
-    model: str, output: Path, format_name: str | None, force: bool, report_path: Path | None, **given: Any
-) -> None:
+def command(model: str, output: Path, force: bool, report_path: Path | None, **given: Any) -> None:
     """Optimize a GraphDef, MetaGraphDef or SavedModel.
 
     Names may be repeated or comma-separated, and are NODE or NODE:PORT.
@@ -41,15 +37,15 @@ def command(
       grappler optimize saved_model/ -o model.pb --freeze --shape input=1,224,224,3
       grappler optimize model.ckpt.meta -o model.pb --freeze --fetch logits --bind is_training=false
     """
-    options = Options.of(given)
-    format = writing.output_format(output, format_name)
+    format = writing.output_format(output, given["format"])
+    options = Options.of(given | {"format": format} if format.container is Container.GRAPH_DEF else given)
     writing.check_target(output, format, force)
     if report_path is not None:
         _check_report_path(report_path, Path(model), output)
     with progress_line() as progress:
-        result = api.run(model, options, progress, for_graph_def=format.container is Container.GRAPH_DEF)
+        result = run(model, options, progress)
         report = result.report  # before saving, which may replace the input
-        result.save(output, format_name, force)
+        result.save(output, force=force)
     if report_path is not None:
         write_report(report, report_path)
     for note in report["notes"]:

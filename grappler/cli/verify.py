@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
+from grappler.api.options import VERIFY_OPTIONS, Options
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
-from grappler.options import VERIFY_OPTIONS, Options
 
 MAX_ROWS = 40
 
@@ -24,9 +24,9 @@ def command(original: str, optimized: str, **given: Any) -> None:
       grappler verify model.pb out.pb --fetch probs
       grappler verify saved_model/ frozen.pb --inputs images.npz
     """
-    from grappler.verification.verdict import verify_models
+    from grappler.api.verifying import compare_models
 
-    verdict = verify_models(original, optimized, Options.of(given))
+    verdict = compare_models(original, optimized, Options.of(given))
     print_outputs(verdict.to_json())
     verdict.check()
     say(verdict.summary)

@@ -16,73 +16,82 @@ from grappler.formats.checkpoint import Checkpoint, StoredTensor
 from grappler.formats.folders import default_checkpoint
 from grappler.graph.core import Edit
 from grappler.graph.names import node_name
-from grappler.graph.traits import VARIABLES
-from grappler.job import Job
-from grappler.metagraph import collections, signatures
-from grappler.pipeline import PassRun, Progress, run_plan
+from grappler.ops.traits import VARIABLES
+from grappler.passes.driver import Plan, run_plan
+from grappler.passes.table import passes_named
+from grappler.program import collections, signatures
+from grappler.program.program import Program, State
+from grappler.program.survey import hint_at_outputs, plain_shape
+from grappler.rewrite.context import Context
+from grappler.rewrite.trace import PassRun
 from grappler.schema import dtypes
-from grappler.survey import hint_at_outputs, plain_shape
 from grappler.wording import format_shape
 from grappler_core.flags import REF_OUTPUT
 
 
-def freeze(job: Job, progress: Progress | None) -> None:
-    restorations = find_restorations(job.shell, job.module)
-    has_init_op = _keep_what_serves(job)
-    job.mark_boundary()
-    first_passes = ("pruning", "function", "pruning") if "function" in job.plan.passes else ("pruning",)
-    job.runs += run_plan(replace(job.plan, passes=first_passes, max_rounds=1), job.context, progress)
-    if progress is not None:
-        progress("reading the checkpoint")
-    start, n_nodes = time.perf_counter(), job.module.count_nodes()
-    _Freezer(job, restorations).run()
+def freeze(program: Program, plan: Plan, context: Context) -> None:
+    """`plan` is that of the passes to come: calls are inlined first only if it would inline them."""
+    restorations = find_restorations(program.meta_graph, program.module)
+    has_init_op = _keep_what_serves(program)
+    program.mark_roles()
+    first_passes = ("pruning", "function", "pruning") if plan.has("function") else ("pruning",)
+    run_plan(replace(plan, passes=passes_named(*first_passes), n_rounds=1), context)
+    context.trace.progress("reading the checkpoint")
+    start, n_nodes = time.perf_counter(), program.module.count_nodes()
+    _Freezer(program, restorations).run()
 
-    graph, shell, options = job.module.top.graph, job.shell, job.options
+    graph, meta_graph, roles = program.module.top.graph, program.meta_graph, program.roles
     if has_init_op:
         tables = [graph.name(node) for node in initializers.resource_nodes(graph) if graph.op(node) not in VARIABLES]
-        job.state += [f"the table {name!r}" for name in tables if f"the table {name!r}" not in job.state]
-        job.state = job.state or ["what its init op sets up"]
-    job.state += [f"the asset {name!r}" for name in collections.asset_tensors(shell)]
-    if not options.fetch:
-        named = [*options.feed, *options.keep, *job.new_inputs.values(), *collections.collected_names(shell, graph)]
-        named += [*initializers.init_op_names(shell), *collections.asset_tensors(shell)]
-        job.module.top.graph = name_after_keys(shell, graph, named)
-    job.mark_boundary()
-    job.runs.append(PassRun("freeze", 1, n_nodes, job.module.count_nodes(), time.perf_counter() - start, {}))
+        program.state += [State("table", name) for name in tables if State("table", name) not in program.state]
+        program.state = program.state or [State("init op", name) for name in initializers.init_op_names(meta_graph)]
+    program.state += [State("asset", name) for name in collections.asset_tensors(meta_graph)]
+    if not roles.fetch:
+        named = [*roles.feed, *roles.keep, *program.cuts.values(), *collections.collected_names(meta_graph, graph)]
+        named += [*initializers.init_op_names(meta_graph), *collections.asset_tensors(meta_graph)]
+        program.module.top.graph = name_after_keys(meta_graph, graph, named)
+    program.mark_roles()
+    program.is_frozen = program.is_for_serving = True
+    context.trace.runs.append(
+        PassRun("freeze", 1, n_nodes, program.module.count_nodes(), time.perf_counter() - start, {})
+    )
 
 
-def _keep_what_serves(job: Job) -> bool:
+def _keep_what_serves(program: Program) -> bool:
     """Strip the MetaGraph of all that its outputs do not need. Returns whether it still has an init op."""
-    shell, options, module = job.shell, job.options, job.module
+    meta_graph, roles, module = program.meta_graph, program.roles, program.module
     outputs = {
-        key: signatures.tensors_of(shell.signature_def[key].outputs).values() for key in signatures.serving_keys(shell)
+        key: signatures.tensors_of(meta_graph.signature_def[key].outputs).values()
+        for key in signatures.serving_keys(meta_graph)
     }
-    if options.fetch and not options.signature:
-        fetched = set(map(node_name, options.fetch))
+    if roles.fetch and not program.is_for_serving:  # else the caller chose the signatures
+        fetched = set(map(node_name, roles.fetch))
         outputs = {key: names for key, names in outputs.items() if fetched.issuperset(map(node_name, names))}
-    if not outputs and not options.fetch:
+    if not outputs and not roles.fetch:
         raise InputError(f"--freeze needs --fetch, since the model has no signature{hint_at_outputs(module.top.graph)}")
-    signatures.keep_signatures(shell, outputs)
-    initializers.move_init_op_to_collection(shell)
+    signatures.keep_signatures(meta_graph, outputs)
+    initializers.move_init_op_to_collection(meta_graph)
     for field in ("saver_def", "object_graph_def"):
-        shell.ClearField(field)
-    collections.keep_only(shell, (*collections.INIT_KEYS, *collections.ASSET_KEYS))
+        meta_graph.ClearField(field)
+    collections.keep_only(meta_graph, (*collections.INIT_KEYS, *collections.ASSET_KEYS))
 
-    names = [*options.fetch, *options.keep, *(name for names in outputs.values() for name in names)]
-    has_init_op = initializers.trim_init_ops(shell, module, initializers.find_nodes(module.top.graph, names))
+    names = [*roles.fetch, *roles.keep, *(name for names in outputs.values() for name in names)]
+    has_init_op = initializers.trim_init_ops(meta_graph, module, initializers.find_nodes(module.top.graph, names))
     graph = module.top.graph
-    initializers.trim_assets(shell, graph, initializers.find_nodes(graph, names + initializers.init_op_names(shell)))
+    initializers.trim_assets(
+        meta_graph, graph, initializers.find_nodes(graph, names + initializers.init_op_names(meta_graph))
+    )
     return has_init_op
 
 
 class _Freezer:
-    def __init__(self, job: Job, restorations: dict[str, Restoration]) -> None:
-        self._job, self._restorations = job, restorations
-        self._edit = Edit(job.module.top.graph)
+    def __init__(self, program: Program, restorations: dict[str, Restoration]) -> None:
+        self._program, self._restorations = program, restorations
+        self._edit = Edit(program.module.top.graph)
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:
-        prefix = self._job.options.checkpoint or default_checkpoint(self._job.model)
+        prefix = self._program.checkpoint or default_checkpoint(self._program.file)
         if prefix is None:
             raise InputError("the model has variables, and --checkpoint does not say where their values are")
         return Checkpoint(prefix)
@@ -91,7 +100,7 @@ class _Freezer:
         edit, graph = self._edit, self._edit.graph
         resources = {node: resource_name(graph, node) for node in initializers.resource_nodes(graph)}
         variables = {node: name for node, name in resources.items() if self._is_variable(node)}
-        tracer = HandleTracer(self._job.module.library)
+        tracer = HandleTracer(self._program.module.library)
         flow = tracer.trace(edit, {(node, 0): name for node, name in variables.items()})
         # A fetched reference is read like any other, but a fetched handle must stay a handle.
         fetched = (
@@ -105,16 +114,16 @@ class _Freezer:
         for node, constant in constants.items():
             edit.rewrite(node, constant)
         self._save({name: node for node, name in resources.items() if node not in frozen}, written)
-        self._job.module.top.graph = edit.commit()
-        if frozen or self._job.new_checkpoint:
-            self._job.model.mapped += self._checkpoint.files
+        self._program.module.top.graph = edit.commit()
+        if frozen or self._program.new_checkpoint:
+            self._program.file.mapped += self._checkpoint.files
 
     def _is_variable(self, node: int) -> bool:
         return self._edit.op(node) in VARIABLES and self._edit.kind(node).n_inputs == 0
 
     def _held_by_functions(self, at_top: set[str]) -> set[str]:
         """A function can reach a variable by its name alone."""
-        bodies = [scope.graph for scope in self._job.module.scopes() if scope.name]
+        bodies = [scope.graph for scope in self._program.module.scopes() if scope.name]
         names = {resource_name(body, node) for body in bodies for node in body.with_ops(VARIABLES)}
         if hidden := (names & self._restorations.keys()) - at_top:
             raise InputError(f"cannot freeze the variable {min(hidden)!r}: only a function that stays holds it")
@@ -122,17 +131,19 @@ class _Freezer:
 
     def _save(self, staying: dict[str, int], written: set[Hashable]) -> None:
         """Give the resources that stay a saver, and list them for the message that refuses one file."""
-        job, edit, saved = self._job, self._edit, {}
+        program, edit, saved = self._program, self._edit, {}
         for name, node in staying.items():
             if restoration := self._restorations.get(name):
                 if not can_save(edit, node, restoration.kind):
                     raise InputError(f"cannot freeze {name!r}: the saver restores a {edit.op(node)} in its own way")
                 saved[node] = restoration.kind, self._read(node, name)
             if self._is_variable(node):
-                job.state.append(f"the variable {name!r} ({'written' if name in written else 'not in the checkpoint'})")
+                program.state.append(State("variable", name, "written" if name in written else "not in the checkpoint"))
             elif node in saved:
-                job.state.append(f"the table {name!r}")
-        job.new_checkpoint = add_saver(edit, job.shell, saved, list(filter(self._is_variable, staying.values())))
+                program.state.append(State("table", name))
+        program.new_checkpoint = add_saver(
+            edit, program.meta_graph, saved, list(filter(self._is_variable, staying.values()))
+        )
 
     def _read(self, node: int, name: str) -> list[StoredTensor]:
         tensors = []
@@ -148,7 +159,7 @@ class _Freezer:
 
     def _check_fit(self, node: int, name: str, tensor: StoredTensor) -> None:
         kind = self._edit.kind(node)
-        shape = self._job.module.shapes.declared_shape(kind)
+        shape = self._program.module.shapes.declared_shape(kind)
         if not is_compatible(tensor.shape, shape):
             raise InputError(
                 f"shape mismatch: the variable {name!r} is {format_shape(plain_shape(shape))}, "

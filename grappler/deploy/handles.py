@@ -11,7 +11,7 @@ from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.functions.traversal import post_order
 from grappler.graph.core import Edit, Tensor
-from grappler.graph.traits import WHILES, op_set
+from grappler.ops.traits import WHILES, op_set
 from grappler.schema import dtypes
 from grappler_core import ordering, queries
 from grappler_core.flags import MERGE, REF_OUTPUT, RESULT

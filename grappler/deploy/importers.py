@@ -1,8 +1,11 @@
 """What other importers need of a frozen file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from grappler.functions.module import Module
 from grappler.graph.core import Edit
-from grappler.graph.traits import CASES, IFS, WHILES
+from grappler.ops.traits import CASES, IFS, WHILES
 
 _LOWERING = "_lower_using_switch_merge"
 
@@ -17,3 +20,15 @@ def forbid_lowering(module: Module) -> None:
             for node in nodes:
                 edit.rewrite(node, module.library.settle(module.catalog.modified(edit.kind(node), without=[_LOWERING])))
             scope.graph = edit.commit()
+
+
+@contextmanager
+def without_lowering(module: Module) -> Iterator[None]:
+    """`forbid_lowering`, for the time being."""
+    graphs = {scope: scope.graph for scope in module.scopes()}
+    forbid_lowering(module)
+    try:
+        yield
+    finally:
+        for scope, graph in graphs.items():
+            scope.graph = graph

@@ -10,8 +10,8 @@ from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
 from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name
-from grappler.graph.traits import INPUTS
-from grappler.metagraph import collections, signatures
+from grappler.ops.traits import INPUTS
+from grappler.program import collections, signatures
 from grappler.protos import AssetFileDef
 from grappler.schema import dtypes
 from grappler.schema.messages import Message

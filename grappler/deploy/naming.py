@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name, split_name
-from grappler.graph.traits import INPUTS, PLACEHOLDERS
-from grappler.metagraph import signatures
+from grappler.ops.traits import INPUTS, PLACEHOLDERS
+from grappler.program import signatures
 from grappler.schema.messages import Message
 from grappler_core.flags import NAMED, PURE
 

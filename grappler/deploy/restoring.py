@@ -9,10 +9,11 @@ from grappler.functions.module import Module
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.graph.names import node_name
-from grappler.graph.traits import VARIABLES
-from grappler.metagraph import collections
-from grappler.passes.base.context import Context, Settings
-from grappler.pipeline import Plan, run_plan
+from grappler.ops.traits import VARIABLES
+from grappler.passes.driver import Plan, run_plan
+from grappler.passes.table import passes_named
+from grappler.program import collections
+from grappler.rewrite.context import Context, Settings
 from grappler.schema.messages import Message
 from grappler_core.flags import EFFECT, IDENTITY, IDENTITY_N, NAMED, ROLES
 
@@ -50,7 +51,7 @@ def find_restorations(meta_graph: Message, module: Module) -> dict[str, Restorat
 
     restoring = copy.copy(module)
     restoring.top, restoring.exported = Scope("", graph.marked({restore_op: NAMED}, cleared=ROLES)), []
-    plan = Plan(("pruning", "function"), max_rounds=1, optimize_functions=False)
+    plan = Plan(passes_named("pruning", "function"), n_rounds=1, optimize_functions=False)
     run_plan(plan, Context(restoring, Settings(erase_noinline=True, one_device=True)))
     graph, restorations = restoring.top.graph, {}
     for node in graph.having(EFFECT):

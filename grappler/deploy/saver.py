@@ -6,7 +6,7 @@ from grappler import protos
 from grappler.formats.checkpoint import StoredTensor
 from grappler.graph.core import Edit, Tensor
 from grappler.graph.kinds import Kind
-from grappler.graph.traits import REF_VARIABLES, VARIABLES
+from grappler.ops.traits import REF_VARIABLES, VARIABLES
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
 from grappler_core.flags import NAMED

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from grappler.graph.facts import Shape
 from grappler.graph.tensors import MAX_RANK
+from grappler.ops.facts import Shape
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 

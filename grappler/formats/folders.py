@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from grappler.errors import InputError
-from grappler.formats.model import CarriedFile, Model
+from grappler.formats.model import CarriedFile, ModelFile
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 FINGERPRINT_FILE = "fingerprint.pb"  # a checksum of the old graph, so it is never carried over
@@ -60,7 +60,7 @@ def check_asset_name(name: str, label: str) -> None:
         raise InputError(f"{label} names the asset {name!r}, which lies outside the model's folder")
 
 
-def default_checkpoint(model: Model) -> Path | None:
+def default_checkpoint(model: ModelFile) -> Path | None:
     """The prefix of a SavedModel's variables, or of the checkpoint beside a .meta file."""
     if model.path is None:
         return None

@@ -52,12 +52,12 @@ _CONTAINERS = {"graphdef": Container.GRAPH_DEF, "metagraph": Container.META_GRAP
 
 @dataclass
 class MetaGraph:
-    shell: Message  # the MetaGraphDef without its graph; empty around a bare GraphDef
+    header: Message  # the MetaGraphDef without its graph; empty around a bare GraphDef
     chunks: list[Chunk]  # the serialized GraphDef
 
     @property
     def tags(self) -> list[str]:
-        return list(self.shell.meta_info_def.tags)
+        return list(self.header.meta_info_def.tags)
 
     @property
     def data(self) -> memoryview:
@@ -65,11 +65,11 @@ class MetaGraph:
 
 
 @dataclass
-class Model:
+class ModelFile:
     format: Format
     meta_graphs: list[MetaGraph]
     path: Path | None = None  # the file, or a SavedModel's folder
-    shell: Message = field(default_factory=protos.SavedModel)  # without its MetaGraphs
+    header: Message = field(default_factory=protos.SavedModel)  # without its MetaGraphs
     mapped: list[MappedFile] = field(default_factory=list)  # the files that chunks point into
     carried: dict[Path, "CarriedFile"] = field(default_factory=dict)  # by path within a SavedModel's folder
     new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""A path, bytes or a message to a Model. The graph's bytes stay where they are."""
+"""A path, bytes or a message to a ModelFile. The graph's bytes stay where they are."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from grappler import protos
 from grappler.errors import InputError
 from grappler.formats import detection, folders, text
 from grappler.formats.mapped import MappedFile
-from grappler.formats.model import GRAPH_DEF_FIELD, META_GRAPHS_FIELD, Container, Format, MetaGraph, Model
+from grappler.formats.model import GRAPH_DEF_FIELD, META_GRAPHS_FIELD, Container, Format, MetaGraph, ModelFile
 from grappler.schema.messages import Message, message_class, serialize
 from grappler_core.errors import StructureError, WireError
 from grappler_core.wire import split
@@ -33,7 +33,7 @@ def blaming(label: str) -> Iterator[None]:
         raise InputError(f"{label}: {error}") from error
 
 
-def read_model(source: Any) -> Model:
+def read_model(source: Any) -> ModelFile:
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -45,7 +45,7 @@ def read_model(source: Any) -> Model:
     return _unpack(memoryview(serialize(source)), Format.of(Container(name), is_text=False), "the model")
 
 
-def _read_path(path: Path) -> Model:
+def _read_path(path: Path) -> ModelFile:
     notes: list[str] = []
     if not os.path.lexists(path):
         beside = Path(f"{path}.meta")
@@ -63,7 +63,7 @@ def _read_path(path: Path) -> Model:
         model.path = file.path.parent
         model.carried = folders.list_carried(model.path)
         for meta_graph in model.meta_graphs:
-            for asset in asset_files(meta_graph.shell):
+            for asset in asset_files(meta_graph.header):
                 folders.check_asset_name(asset.filename, model.label)
     return model
 
@@ -79,7 +79,7 @@ def asset_files(meta_graph: Message) -> list[Message]:
         return [*meta_graph.asset_file_def, *(protos.AssetFileDef.FromString(entry.value) for entry in packed)]
 
 
-def _read_bytes(data: memoryview, label: str) -> Model:
+def _read_bytes(data: memoryview, label: str) -> ModelFile:
     detection.refuse_foreign(data, label)
     n_bytes = len(data)
     notes: list[str] = []
@@ -94,8 +94,8 @@ def _read_bytes(data: memoryview, label: str) -> Model:
     return model
 
 
-def _unpack(data: memoryview, format: Format, label: str) -> Model:
-    model = Model(format, [], n_bytes=len(data))
+def _unpack(data: memoryview, format: Format, label: str) -> ModelFile:
+    model = ModelFile(format, [], n_bytes=len(data))
     with blaming(label):
         if format.container is Container.GRAPH_DEF:
             model.meta_graphs = [MetaGraph(protos.MetaGraphDef(), [data])]
@@ -103,7 +103,7 @@ def _unpack(data: memoryview, format: Format, label: str) -> Model:
             model.meta_graphs = [_unpack_meta_graph(data)]
         else:
             meta_graphs, rest = split(data, META_GRAPHS_FIELD)
-            model.meta_graphs, model.shell = (
+            model.meta_graphs, model.header = (
                 list(map(_unpack_meta_graph, meta_graphs)),
                 protos.SavedModel.FromString(rest),
             )
@@ -117,7 +117,7 @@ def _unpack_meta_graph(data: memoryview) -> MetaGraph:
     return MetaGraph(protos.MetaGraphDef.FromString(rest), list(graphs))
 
 
-def select_meta_graphs(model: Model, tags: list[str] | None) -> list[MetaGraph]:
+def select_meta_graphs(model: ModelFile, tags: list[str] | None) -> list[MetaGraph]:
     if tags is None:
         return model.meta_graphs
     if chosen := [meta_graph for meta_graph in model.meta_graphs if set(meta_graph.tags) == set(tags)]:

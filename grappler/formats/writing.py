@@ -1,4 +1,4 @@
-"""A Model to a file or a folder. Weights go from the mapped input to the output a piece at a time."""
+"""A ModelFile to a file or a folder. Weights go from the mapped input to the output a piece at a time."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from grappler.formats.model import (
     Container,
     Format,
     MetaGraph,
-    Model,
+    ModelFile,
 )
 from grappler.schema.messages import message_class, serialize
 from grappler_core.wire import header
@@ -76,7 +76,7 @@ def check_size(n_bytes: int) -> None:
         )
 
 
-def write_model(model: Model, target: Path) -> int:
+def write_model(model: ModelFile, target: Path) -> int:
     """Returns the size of the graph's file."""
     chunks = _serialized(model)
     with atomic.replacing(target) as temporary:
@@ -96,17 +96,17 @@ def _nested(field: int, chunks: list[Chunk]) -> list[Chunk]:
 
 
 def _meta_graph_chunks(meta_graph: MetaGraph) -> list[Chunk]:
-    shell = message_class("MetaGraphDef")()
-    shell.CopyFrom(meta_graph.shell)
-    first = serialize(type(shell)(meta_info_def=shell.meta_info_def)) if shell.HasField("meta_info_def") else b""
-    shell.ClearField("meta_info_def")
-    return [first, *_nested(GRAPH_DEF_FIELD, meta_graph.chunks), serialize(shell)]
+    rest = message_class("MetaGraphDef")()
+    rest.CopyFrom(meta_graph.header)
+    first = serialize(type(rest)(meta_info_def=rest.meta_info_def)) if rest.HasField("meta_info_def") else b""
+    rest.ClearField("meta_info_def")
+    return [first, *_nested(GRAPH_DEF_FIELD, meta_graph.chunks), serialize(rest)]
 
 
-def _serialized(model: Model) -> list[Chunk]:
+def _serialized(model: ModelFile) -> list[Chunk]:
     container = model.format.container
     if container is Container.SAVED_MODEL:
-        chunks: list[Chunk] = [serialize(model.shell)]
+        chunks: list[Chunk] = [serialize(model.header)]
         for meta_graph in model.meta_graphs:
             chunks += _nested(META_GRAPHS_FIELD, _meta_graph_chunks(meta_graph))
     else:
@@ -123,7 +123,7 @@ def _serialized(model: Model) -> list[Chunk]:
     return [text.render(message)]
 
 
-def _write_chunks(model: Model, chunks: list[Chunk], path: Path) -> None:
+def _write_chunks(model: ModelFile, chunks: list[Chunk], path: Path) -> None:
     with path.open("wb") as file:
         released_at = 0
         for chunk in chunks:
@@ -139,7 +139,7 @@ def _write_chunks(model: Model, chunks: list[Chunk], path: Path) -> None:
         source.check()
 
 
-def _write_companions(model: Model, folder: Path) -> None:
+def _write_companions(model: ModelFile, folder: Path) -> None:
     for relative, carried in model.carried.items():
         if carried.stamp is None:
             (folder / relative).mkdir(parents=True, exist_ok=True)

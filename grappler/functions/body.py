@@ -54,9 +54,9 @@ class Body(Scope):
         return self._node(self.control_result_id)
 
 
-def read_body(data: Chunk, shell: Message, catalog: Catalog) -> Body:
-    """`shell` is the FunctionDef in `data` without its nodes. StructureError if it is not plain."""
-    signature, returned = shell.signature, dict(shell.ret)
+def read_body(data: Chunk, function_header: Message, catalog: Catalog) -> Body:
+    """`function_header` is the FunctionDef in `data` without its nodes. StructureError if it is not plain."""
+    signature, returned = function_header.signature, dict(function_header.ret)
     arguments = [(argument.name, argument.type) for argument in signature.input_arg]
     results = [(result.name, result.type) for result in signature.output_arg]
     if not all(dtype for _, dtype in [*arguments, *results]):
@@ -64,7 +64,7 @@ def read_body(data: Chunk, shell: Message, catalog: Catalog) -> Body:
     if any(returned.get(name, "^").startswith("^") for name, _ in results):
         raise StructureError("a result is not returned")
     kinds = {dtype: catalog.kind(ARGUMENT_OP, T=dtype) for dtype in {dtype for _, dtype in arguments}}
-    control_inputs = sorted([f"^{name}" for name in shell.control_ret.values()])
+    control_inputs = sorted([f"^{name}" for name in function_header.control_ret.values()])
     ends: list[tuple[str, Kind, list[str]]] = [(name, kinds[dtype], []) for name, dtype in arguments]
     ends += [(f"{name}_RetVal", catalog.kind(RESULT_OP, T=dtype), [returned[name]]) for name, dtype in results]
     ends.append(("control_RetVals", catalog.kind(CONTROL_RESULT_OP), control_inputs))
@@ -75,10 +75,10 @@ def read_body(data: Chunk, shell: Message, catalog: Catalog) -> Body:
     return Body(signature.name, graph, list(range(n_arguments)), list(range(n_arguments, n_ends)), n_ends)
 
 
-def write_body(body: Body, shell: Message) -> list[Chunk]:
-    """The serialized FunctionDef, with the signature and attributes of `shell`."""
+def write_body(body: Body, function_header: Message) -> list[Chunk]:
+    """The serialized FunctionDef, with the signature and attributes of `function_header`."""
     graph, function = body.graph, protos.FunctionDef()
-    function.CopyFrom(shell)
+    function.CopyFrom(function_header)
     function.ClearField("ret")
     for result, node in zip(function.signature.output_arg, body.results, strict=True):
         ((producer, port),) = graph.inputs(node)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from grappler.graph.attributes import attr_value
 from grappler.graph.catalog import Catalog
 from grappler.graph.kinds import Kind
-from grappler.graph.traits import CASES, IFS, PARTITIONED_CALLS, WHILES
+from grappler.ops.traits import CASES, IFS, PARTITIONED_CALLS, WHILES
 from grappler.schema.messages import Message
 from grappler_core.attrs import FunctionRef
 from grappler_core.flags import DIRECT_CALL, NAMES_FUNCTION

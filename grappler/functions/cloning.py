@@ -15,29 +15,29 @@ def clone(
 ) -> Function:
     """`function` with `graph`, an edit of its body. `arguments` and `results` map those left to their types."""
     assert function.body is not None
-    old, shell = function.shell, protos.FunctionDef()
-    shell.CopyFrom(old)
-    shell.signature.name = library.fresh_name(f"{function.name}_{suffix}")
-    _keep(shell.signature.input_arg, old.signature.input_arg, arguments)
-    _keep(shell.signature.output_arg, old.signature.output_arg, results)
+    old, function_header = function.header, protos.FunctionDef()
+    function_header.CopyFrom(old)
+    function_header.signature.name = library.fresh_name(f"{function.name}_{suffix}")
+    _keep(function_header.signature.input_arg, old.signature.input_arg, arguments)
+    _keep(function_header.signature.output_arg, old.signature.output_arg, results)
 
     old_types = function.types[0]
     unchanged = {index: new for new, index in enumerate(arguments) if arguments[index] == old_types[index]}
-    shell.ClearField("arg_attr")
-    shell.ClearField("resource_arg_unique_id")
+    function_header.ClearField("arg_attr")
+    function_header.ClearField("resource_arg_unique_id")
     for index, new in unchanged.items():
         if index in old.arg_attr:
-            shell.arg_attr[new].CopyFrom(old.arg_attr[index])
+            function_header.arg_attr[new].CopyFrom(old.arg_attr[index])
         if index in old.resource_arg_unique_id:
-            shell.resource_arg_unique_id[new] = old.resource_arg_unique_id[index]
+            function_header.resource_arg_unique_id[new] = old.resource_arg_unique_id[index]
     if "_input_shapes" in old.attr:
         shapes, unknown = old.attr["_input_shapes"].list.shape, protos.TensorShapeProto(unknown_rank=True)
         kept = [shapes[index] if index in unchanged and index < len(shapes) else unknown for index in arguments]
-        shell.attr["_input_shapes"].CopyFrom(protos.AttrValue(list={"shape": kept}))
+        function_header.attr["_input_shapes"].CopyFrom(protos.AttrValue(list={"shape": kept}))
     for name in ("api_implements", "api_preferred_device", "forward_function_name", "backward_function_name"):
-        shell.attr.pop(name, None)  # it no longer has the signature of those it names
+        function_header.attr.pop(name, None)  # it no longer has the signature of those it names
 
-    cloned = Function(shell.signature.name, serialize(shell), 0)
+    cloned = Function(function_header.signature.name, serialize(function_header), 0)
     cloned.body = replace(
         function.body,
         name=cloned.name,

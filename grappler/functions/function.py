@@ -28,13 +28,13 @@ class Function:
         self.is_recursive = False
 
     @cached_property
-    def shell(self) -> Message:
+    def header(self) -> Message:
         """The FunctionDef without its nodes."""
         return protos.FunctionDef.FromString(b"".join(NodeIndex(self.data, in_function=True).others))
 
     @property
     def signature(self) -> Message:
-        return self.shell.signature
+        return self.header.signature
 
     @cached_property
     def types(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -43,16 +43,16 @@ class Function:
         return tuple([argument.type for argument in arguments]), tuple([result.type for result in results])
 
     def has_flag(self, attr: str) -> bool:
-        return attr in self.shell.attr and self.shell.attr[attr].b
+        return attr in self.header.attr and self.header.attr[attr].b
 
     @cached_property
     def interface(self) -> bytes:
         """Functions with the same one implement it for different devices, and TensorFlow picks among them."""
-        return self.shell.attr["api_implements"].s if "api_implements" in self.shell.attr else b""
+        return self.header.attr["api_implements"].s if "api_implements" in self.header.attr else b""
 
     @property
     def is_for_training(self) -> bool:
-        return "forward_function_name" in self.shell.attr or "backward_function_name" in self.shell.attr
+        return "forward_function_name" in self.header.attr or "backward_function_name" in self.header.attr
 
     @property
     def _stateful_kinds(self) -> list[Kind]:
@@ -89,10 +89,10 @@ class Function:
         if self.signature.attr:
             return
         try:
-            self.body = read_body(self.data, self.shell, catalog)
+            self.body = read_body(self.data, self.header, catalog)
         except StructureError:
             try:  # it may refer to whole lists of outputs
-                self.body = read_body(serialize(instantiate(self.definition(), {}, catalog)), self.shell, catalog)
+                self.body = read_body(serialize(instantiate(self.definition(), {}, catalog)), self.header, catalog)
             except (StructureError, NotInstantiable):
                 return
 
@@ -100,4 +100,4 @@ class Function:
         """The serialized FunctionDef: as it was read, unless a pass changed it."""
         if self.body is None or self.body.graph is self.graph_in_data:
             return [self.data]
-        return write_body(self.body, self.shell)
+        return write_body(self.body, self.header)

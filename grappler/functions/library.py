@@ -20,15 +20,16 @@ from grappler.graph.catalog import Catalog
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.graph.roles import inherent_roles, state_of
-from grappler.graph.traits import FUNCTIONAL_OPS
 from grappler.graph.validation import graph_schema
+from grappler.ops.traits import FUNCTIONAL_OPS
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import FunctionRef
 from grappler_core.errors import StructureError
 from grappler_core.flags import EFFECT, OPAQUE, PURE, READS
 from grappler_core.scan import index_library
-from grappler_core.wire import header, split
+from grappler_core.wire import header as field_header
+from grappler_core.wire import split
 
 STATE = EFFECT | READS
 
@@ -46,8 +47,8 @@ class Library:
             if first is not function and first.definition() != function.definition():
                 raise StructureError(f"duplicate function name {name!r}")
         self.catalog = Catalog(self.functions, model_ops)
-        self.shell = protos.FunctionDefLibrary.FromString(split(data, _FUNCTION_FIELD)[1])
-        self.gradients: dict[str, str] = {entry.function_name: entry.gradient_func for entry in self.shell.gradient}
+        self.header = protos.FunctionDefLibrary.FromString(split(data, _FUNCTION_FIELD)[1])
+        self.gradients: dict[str, str] = {entry.function_name: entry.gradient_func for entry in self.header.gradient}
         self.differentiable = differentiable
         # A SymbolicGradient derives its result from these bodies, op by op, so they stay as they are.
         self.differentiated: set[Function] = set()
@@ -227,11 +228,14 @@ class Library:
         for function in self.functions.values():
             if function in kept:
                 parts = function.chunks()
-                chunks += [header(_FUNCTION_FIELD, sum(map(len, parts))), *parts]
-        shell = protos.FunctionDefLibrary()
-        shell.CopyFrom(self.shell)
-        for entries, field in ((shell.gradient, "function_name"), (shell.registered_gradients, "gradient_func")):
+                chunks += [field_header(_FUNCTION_FIELD, sum(map(len, parts))), *parts]
+        library_header = protos.FunctionDefLibrary()
+        library_header.CopyFrom(self.header)
+        for entries, field in (
+            (library_header.gradient, "function_name"),
+            (library_header.registered_gradients, "gradient_func"),
+        ):
             for index in reversed(range(len(entries))):
                 if (named := self.functions.get(getattr(entries[index], field))) and named not in kept:
                     del entries[index]
-        return [*chunks, serialize(shell)]
+        return [*chunks, serialize(library_header)]

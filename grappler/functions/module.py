@@ -33,7 +33,7 @@ class Module:
             libraries += bodies
             others.append(rest)
         self._has_library = bool(libraries)
-        self.shell = protos.GraphDef.FromString(b"".join(others))  # versions, debug info and unknown fields
+        self.graph_header = protos.GraphDef.FromString(b"".join(others))  # versions, debug info and unknown fields
         library_data = libraries[0] if len(libraries) == 1 else b"".join(libraries)
         self.library = Library(memoryview(library_data), model_ops, differentiable)
         self.catalog = self.library.catalog
@@ -56,7 +56,7 @@ class Module:
     def shapes(self) -> "ModuleShapes":
         from grappler.functions.shapes import ModuleShapes
 
-        return ModuleShapes(self.library, self.shell.versions.producer)
+        return ModuleShapes(self.library, self.graph_header.versions.producer)
 
     def inherent_roles(self) -> dict[int, int]:
         return inherent_roles(self.top.graph, self.differentiable)
@@ -107,17 +107,17 @@ class Module:
         trailer = self.library.chunks(functions) if self._has_library or functions else []
         if trailer:
             trailer.insert(0, header(_LIBRARY_FIELD, sum(map(len, trailer))))
-        return emit(self.top.graph, [*trailer, serialize(self._current_shell(functions))], splice_bytes)
+        return emit(self.top.graph, [*trailer, serialize(self._current_header(functions))], splice_bytes)
 
-    def _current_shell(self, functions: set[Function]) -> Message:
-        if not self.shell.HasField("debug_info"):
-            return self.shell
+    def _current_header(self, functions: set[Function]) -> Message:
+        if not self.graph_header.HasField("debug_info"):
+            return self.graph_header
         scopes = {"": self.top} | {function.name: function.body for function in functions}
-        shell = protos.GraphDef()
-        shell.CopyFrom(self.shell)
-        for traces in (shell.debug_info.traces, shell.debug_info.name_to_trace_id):
+        graph_header = protos.GraphDef()
+        graph_header.CopyFrom(self.graph_header)
+        for traces in (graph_header.debug_info.traces, graph_header.debug_info.name_to_trace_id):
             for key in list(traces):
                 node, _, function = key.partition("@")
                 if function not in scopes or ((scope := scopes[function]) and scope.graph.find(node) is None):
                     del traces[key]
-        return shell
+        return graph_header

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from grappler.functions.calls import USES_FUNCTION, first_argument
 from grappler.functions.function import Function
 from grappler.functions.library import Library
-from grappler.graph.facts import UNKNOWN, Dim, Fact, Symbol
 from grappler.graph.kinds import Kind
 from grappler.graph.shapes import ShapeAnalysis
-from grappler.graph.traits import WHILES
+from grappler.ops.facts import UNKNOWN, Dim, Fact, Symbol
+from grappler.ops.traits import WHILES
 
 MAX_CALL_DEPTH = 6  # deeper calls have unknown results; each level may multiply the work
 MAX_LOOP_SWEEPS = 6

@@ -1,1 +1,1 @@
-"""What the nodes of a graph mean: traits, attributes, tensors and shapes."""
+"""A graph's nodes as Python sees them: kinds, attributes, tensors and shapes."""

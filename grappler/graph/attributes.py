@@ -3,7 +3,7 @@
 from typing import Any
 
 from grappler import protos
-from grappler.graph.facts import Shape
+from grappler.ops.facts import Shape
 from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import FunctionRef
 

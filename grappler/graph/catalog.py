@@ -11,8 +11,8 @@ from grappler.graph import tensors
 from grappler.graph.attributes import attr_value
 from grappler.graph.kinds import Kind, KnownTensor
 from grappler.graph.signatures import Signature, standard_signature
-from grappler.graph.traits import ATTRIBUTE_FLAGS, SIDE_DATA
 from grappler.graph.validation import graph_schema
+from grappler.ops.traits import ATTRIBUTE_FLAGS, SIDE_DATA
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message, serialize

@@ -3,8 +3,8 @@
 from typing import TypeAlias
 
 from grappler.graph.catalog import Catalog
-from grappler.graph.facts import Fact
 from grappler.graph.kinds import Kind
+from grappler.ops.facts import Fact
 from grappler_core import dataflow, edit, graph
 
 Nodes: TypeAlias = graph.Nodes[Catalog, Kind]

@@ -4,9 +4,9 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
-from grappler.graph.facts import MAX_TRACKED_ELEMENTS, TRACKED_TYPES, UNKNOWN, Attrs, Fact, Shape
 from grappler.graph.signatures import Argument, Signature
 from grappler.graph.tensors import MAX_RANK, to_array
+from grappler.ops.facts import MAX_TRACKED_ELEMENTS, TRACKED_TYPES, UNKNOWN, Attrs, Fact, Shape
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 

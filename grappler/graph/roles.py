@@ -1,7 +1,7 @@
 """The nodes that no pass may rewrite, for reasons that lie in the graph itself."""
 
 from grappler.graph.core import Graph
-from grappler.graph.traits import FUNCTIONAL_OPS, GRADIENT_STOPS
+from grappler.ops.traits import FUNCTIONAL_OPS, GRADIENT_STOPS
 from grappler_core import queries
 from grappler_core.flags import CUSTOM_GRADIENT, DIRECT_CALL, EFFECT, IDENTITY, IN_PLACE, NAMED, OPAQUE, READS, RESULT
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from grappler.graph.core import Facts, Graph
-from grappler.graph.facts import UNKNOWN, Dim, Fact, Shape, Symbol
 from grappler.graph.kinds import Kind
-from grappler.graph.traits import INPUTS, REF_VARIABLES
+from grappler.ops.facts import UNKNOWN, Dim, Fact, Shape, Symbol
+from grappler.ops.traits import INPUTS, REF_VARIABLES
 from grappler.schema import dtypes
 from grappler_core.dataflow import Dataflow
 from grappler_core.flags import REF_OUTPUT
@@ -22,7 +22,7 @@ class ShapeAnalysis(Dataflow[Kind, Fact]):
     """One for all graphs of a catalog, since what it learns of a kind holds in each."""
 
     def __init__(self, producer_version: int) -> None:
-        from grappler.graph.shape_rules import RULE_ERRORS, SHAPE_RULES  # pruning alone never needs them
+        from grappler.ops.shape_rules import RULE_ERRORS, SHAPE_RULES  # pruning alone never needs them
 
         super().__init__(UNKNOWN)
         self._rules, self._rule_errors = SHAPE_RULES, RULE_ERRORS

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from grappler.graph.facts import Attrs
-from grappler.graph.traits import flags_of_op
+from grappler.ops.facts import Attrs
+from grappler.ops.traits import flags_of_op
 from grappler.schema.messages import Message
 from grappler.schema.ops import registered_ops
 from grappler_core import attrs as core_attrs

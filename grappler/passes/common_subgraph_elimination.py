@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
 
 import numpy as np
 
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
-from grappler.passes.base.context import Context
+from grappler.rewrite.context import Context
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core.flags import CONST
@@ -19,15 +18,20 @@ SAMPLE_ELEMENTS = 256  # a larger constant is read whole only if another starts 
 _ADD = frozenset({"Add"})
 
 
+class _Keys(dict[tuple[Callable[[Kind], Hashable], int], Hashable]):
+    """What each way of telling constants apart gave for each kind."""
+
+
 def run(graph: Graph, context: Context) -> Graph:
     concatenations = {kind.id for kind in graph.kinds_with_ops(_ADD) if kind.attrs.get("T") == dtypes.STRING}
-    leaders = number_values(graph, _equal_constants(graph, context.memory.setdefault(__name__, {})), concatenations)
-    if (node := context.watched(graph)) is not None and leaders[node] != node:
-        context.note("is merged into a node that computes the same", graph.name(leaders[node]))
+    leaders = number_values(graph, _equal_constants(graph, context.cache(_Keys)), concatenations)
+    for node in context.trace.subjects(graph):
+        if leaders[node] != node:
+            context.trace.changed(graph, node, "is merged into a node that computes the same", int(leaders[node]))
     return merge_nodes(graph, leaders)
 
 
-def _equal_constants(graph: Graph, keys: dict[tuple[Any, int], Hashable]) -> dict[int, int]:
+def _equal_constants(graph: Graph, keys: _Keys) -> dict[int, int]:
     """Maps a Const kind to another of the same value. One value has many encodings."""
     groups = [[kind for kind in graph.kinds_having(CONST) if kind.n_inputs == 0 and len(kind.attrs) == 2]]
     for key_of in (_type_and_shape, _sample, _digest):
@@ -35,9 +39,7 @@ def _equal_constants(graph: Graph, keys: dict[tuple[Any, int], Hashable]) -> dic
     return {kind.id: group[0].id for group in groups for kind in group[1:]}
 
 
-def _split(
-    kinds: list[Kind], key_of: Callable[[Kind], Hashable], keys: dict[tuple[Any, int], Hashable]
-) -> Iterable[list[Kind]]:
+def _split(kinds: list[Kind], key_of: Callable[[Kind], Hashable], keys: _Keys) -> Iterable[list[Kind]]:
     parts: dict[Hashable, list[Kind]] = {}
     for kind in kinds:
         if (key := keys.get((key_of, kind.id))) is None:

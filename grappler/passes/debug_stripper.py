@@ -1,6 +1,6 @@
 """Removes assertions, numeric checks and printing. Off by default: a model that failed a check now goes on."""
 
-from grappler.passes.base.rules import Outcome, Replace, RuleEdit, RuleTable
+from grappler.rewrite.rules import Outcome, Replace, RuleEdit, RuleTable
 
 RULES = RuleTable()
 run = RULES.run

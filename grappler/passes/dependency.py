@@ -6,20 +6,20 @@ from collections.abc import Callable
 import numpy as np
 
 from grappler.graph.core import Edit, Graph
-from grappler.passes.base.context import Context
+from grappler.rewrite.context import Context
 from grappler_core import bypass, queries
 from grappler_core.flags import IDENTITY, IDENTITY_N, RESULT
 from grappler_core.reduction import find_redundant_controls
 
 MAX_SWEEPS = 4  # a bypass hands edges on, and the next reduction drops most of them
 
-_VERDICTS = {
-    bypass.HAS_ROLE: "stays: it is fetched, fed or kept",
-    bypass.ANCHORS_BRANCH: "stays: a control dependency on it marks one branch of a Switch, or a fed tensor",
-    bypass.GATES_MERGE: "stays: it holds a control dependency for a Merge or a function's result",
-    bypass.READS_REFERENCE: "stays: it reads a reference variable",
-    bypass.ADDS_EDGES: "stays: handing its control dependencies to each consumer would add edges",
-    bypass.CROSSES_DEVICES: "stays: it is on a different device than its neighbours, and saves a transfer",
+_REASONS_TO_STAY = {
+    bypass.HAS_ROLE: "it is fetched, fed or kept",
+    bypass.ANCHORS_BRANCH: "a control dependency on it marks one branch of a Switch, or a fed tensor",
+    bypass.GATES_MERGE: "it holds a control dependency for a Merge or a function's result",
+    bypass.READS_REFERENCE: "it reads a reference variable",
+    bypass.ADDS_EDGES: "handing its control dependencies to each consumer would add edges",
+    bypass.CROSSES_DEVICES: "it is on a different device than its neighbours, and saves a transfer",
 }
 _HOST = re.compile(r"(/(job|replica|task):[^/]*)*")
 
@@ -40,11 +40,11 @@ def _sweep(graph: Graph, context: Context) -> Graph:
         return graph
     edit = Edit(graph)
     verdicts = bypass.bypass_idle_nodes(edit, find_redundant_controls(graph), graph.catalog.kind("NoOp"))
-    if (node := context.watched(graph)) is not None:
+    for node in context.trace.subjects(graph):
         if verdicts[node] == bypass.BYPASSED:
-            context.note_edited("is bypassed: nothing reads a value that it computes", edit, node)
+            context.trace.changed(edit, node, "is bypassed: nothing reads a value that it computes")
         elif verdicts[node] != bypass.UNTOUCHED:
-            context.note(_VERDICTS[verdicts[node]])
+            context.trace.stays(graph, node, _REASONS_TO_STAY[verdicts[node]])
     return edit.commit()
 
 

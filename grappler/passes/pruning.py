@@ -1,23 +1,24 @@
 """Drops what the roots do not need, and wires around nodes that only hand a value on."""
 
 from grappler.graph.core import Edit, Graph
-from grappler.graph.traits import RECEIVES, SENDS
-from grappler.passes.base.context import Context
+from grappler.ops.traits import RECEIVES, SENDS
+from grappler.rewrite.context import Context
+from grappler.rewrite.trace import Trace
+from grappler.schema.dtypes import Array
 from grappler_core import prune
 from grappler_core.flags import GATES, IDENTITY_N
 
-_VERDICTS = {
-    prune.UNREACHED: "is dropped: nothing that is fetched or kept needs it",
-    prune.IS_NAMED: "stays: it is fetched, fed or kept",
-    prune.IS_OPAQUE: "stays: a gradient, a compiler or an in-place op depends on it",
-    prune.HAS_CONTROL_INPUT: "stays: it holds a control dependency",
-    prune.HAS_CONTROL_CONSUMER: "stays: another node has a control dependency on it",
-    prune.FOLLOWS_SWITCH: "stays: it marks one branch of a Switch",
-    prune.FEEDS_MERGE: "stays: it feeds a Merge",
-    prune.ADDS_EDGES: "stays: handing its control dependencies to each consumer would add edges",
-    prune.CROSSES_DEVICES: "stays: its input is on a different device",
-    prune.READS_REFERENCE: "stays: it reads a reference variable",
-    prune.TOUCHES_CALL: "stays: it is next to a direct function call",
+_REASONS_TO_STAY = {
+    prune.IS_NAMED: "it is fetched, fed or kept",
+    prune.IS_OPAQUE: "a gradient, a compiler or an in-place op depends on it",
+    prune.HAS_CONTROL_INPUT: "it holds a control dependency",
+    prune.HAS_CONTROL_CONSUMER: "another node has a control dependency on it",
+    prune.FOLLOWS_SWITCH: "it marks one branch of a Switch",
+    prune.FEEDS_MERGE: "it feeds a Merge",
+    prune.ADDS_EDGES: "handing its control dependencies to each consumer would add edges",
+    prune.CROSSES_DEVICES: "its input is on a different device",
+    prune.READS_REFERENCE: "it reads a reference variable",
+    prune.TOUCHES_CALL: "it is next to a direct function call",
 }
 
 
@@ -25,20 +26,25 @@ def run(graph: Graph, context: Context) -> Graph:
     verdicts = prune.close_fanin(graph, _senders(graph))
     if graph.has_any(IDENTITY_N) and (needed_ports := prune.find_idle_ports(graph, verdicts)):
         narrowed = _narrow(graph, needed_ports)
-        if context.watched(graph) is not None and context.watched(narrowed) is None:
-            context.note("is dropped: it only fed a port of an IdentityN that nothing reads")
+        context.trace.lost(graph, narrowed, "is dropped: it only fed a port of an IdentityN that nothing reads")
         graph = narrowed
         verdicts = prune.close_fanin(graph, _senders(graph))
     prune.select_trivial(graph, verdicts)
-    if (node := context.watched(graph)) is not None:
-        if verdicts[node] == prune.BYPASSED:
-            source = node
-            while verdicts[source] == prune.BYPASSED and graph.inputs(source):
-                source = graph.inputs(source)[0][0]
-            context.note("is bypassed: it computes nothing", graph.name(source) if source != node else None)
-        elif verdicts[node] != prune.NEEDED:
-            context.note(_VERDICTS[verdicts[node]])
+    for node in context.trace.subjects(graph):
+        _report(context.trace, graph, node, verdicts)
     return prune.forward_inputs(graph, verdicts)
+
+
+def _report(trace: Trace, graph: Graph, node: int, verdicts: Array) -> None:
+    if verdicts[node] == prune.UNREACHED:
+        trace.changed(graph, node, "is dropped: nothing that is fetched or kept needs it")
+    elif verdicts[node] == prune.BYPASSED:
+        source = node
+        while verdicts[source] == prune.BYPASSED and graph.inputs(source):
+            source = graph.inputs(source)[0][0]
+        trace.changed(graph, node, "is bypassed: it computes nothing", source)
+    elif verdicts[node] != prune.NEEDED:
+        trace.stays(graph, node, _REASONS_TO_STAY[verdicts[node]])
 
 
 def _senders(graph: Graph) -> dict[int, int]:

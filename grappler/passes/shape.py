@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 
 from grappler.graph.core import Graph
-from grappler.graph.facts import Symbol
-from grappler.passes.base.context import Context
-from grappler.passes.base.known_values import SHAPE_QUERIES, materialize
-from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
+from grappler.ops.facts import Symbol
+from grappler.rewrite.context import Context
+from grappler.rewrite.known_values import SHAPE_QUERIES, materialize
+from grappler.rewrite.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
 
 RULES = RuleTable()
@@ -20,9 +20,10 @@ def run(graph: Graph, context: Context) -> Graph:
     if not queries:
         return graph
     edit = RuleEdit(graph, context)
-    materialize(edit, reversed(queries))
-    if (node := context.watched(graph)) in queries and edit.op(node) in SHAPE_QUERIES and not edit.is_dropped(node):
-        context.note("stays: its input has an unknown shape, at least in part")
+    materialize(edit, context, reversed(queries))
+    for node in context.trace.subjects(graph):
+        if edit.op(node) in SHAPE_QUERIES and not edit.is_dropped(node):
+            context.trace.stays(edit, node, "its input has an unknown shape, at least in part")
     RULES.apply(edit, RULES.candidates(graph, context))
     return edit.commit()
 

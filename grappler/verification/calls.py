@@ -7,11 +7,11 @@ from grappler import protos
 from grappler.deploy.naming import name_after_keys
 from grappler.errors import InputError
 from grappler.graph.names import find_tensor, node_name, split_name, tensor_name
-from grappler.graph.traits import PLACEHOLDERS, VARIABLES
-from grappler.metagraph import collections, signatures
-from grappler.options import Options
+from grappler.ops.traits import PLACEHOLDERS, VARIABLES
+from grappler.program import collections, signatures
+from grappler.program.survey import likely_outputs
 from grappler.schema.messages import Message
-from grappler.survey import likely_outputs
+from grappler.verification.request import Request
 from grappler.verification.subject import Subject
 from grappler_core.flags import FETCHABLE
 
@@ -29,21 +29,21 @@ class Call:
     variables: list[str] = field(default_factory=list)  # compared afterwards, when the call is made for its effects
 
 
-def plan_calls(original: Subject, optimized: Subject, options: Options, cuts: Mapping[str, str]) -> list[Call]:
+def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> list[Call]:
     """`cuts` has the new placeholder for each tensor of --cut-at."""
-    for name in (*options.fetch, *options.feed, *cuts):
+    for name in (*request.fetch, *request.feed, *cuts):
         find_tensor(original.graph, name, "tensor of the original")
-    chosen = _copy(original.shell)
-    if options.signature:
-        signatures.keep_signatures(chosen, options.signature)
+    chosen = _copy(original.meta_graph)
+    if request.signature:
+        signatures.keep_signatures(chosen, request.signature)
     counterpart = (
-        optimized.shell
-        if signatures.serving_keys(optimized.shell)
+        optimized.meta_graph
+        if signatures.serving_keys(optimized.meta_graph)
         else _signatures_of_file(chosen, original, optimized)
     )
 
-    if options.fetch:
-        calls = [_call_by_names(options.fetch, optimized)]
+    if request.fetch:
+        calls = [_call_by_names(request.fetch, optimized)]
     elif keys := signatures.serving_keys(chosen):
         calls = [_call_of_signature(key, chosen, counterpart, original, optimized, len(keys) > 1) for key in keys]
     elif names := _declared_outputs(original, optimized):
@@ -55,7 +55,7 @@ def plan_calls(original: Subject, optimized: Subject, options: Options, cuts: Ma
     renamed = dict(pair[::-1] for call in calls for pair in call.optimized_inputs)
     renamed |= {tensor_name(name): placeholder for name, placeholder in cuts.items()}
     for call in calls:
-        _add_inputs(call, original, optimized, [*options.feed, *cuts], renamed)
+        _add_inputs(call, original, optimized, [*request.feed, *cuts], renamed)
     return calls
 
 
@@ -67,27 +67,27 @@ def find_cuts(optimized: Subject, names: tuple[str, ...]) -> dict[str, str]:
     }
 
 
-def _copy(shell: Message) -> Message:
-    return protos.MetaGraphDef(signature_def=dict(shell.signature_def))
+def _copy(meta_graph: Message) -> Message:
+    return protos.MetaGraphDef(signature_def=dict(meta_graph.signature_def))
 
 
-def _signatures_of_file(shell: Message, original: Subject, optimized: Subject) -> Message:
+def _signatures_of_file(meta_graph: Message, original: Subject, optimized: Subject) -> Message:
     """For an optimized model that has none: it keeps the original's names, unless --freeze named it after the keys."""
-    if not (keys := signatures.serving_keys(shell)):
-        return shell
-    keyed, first = _copy(shell), shell.signature_def[keys[0]]
+    if not (keys := signatures.serving_keys(meta_graph)):
+        return meta_graph
+    keyed, first = _copy(meta_graph), meta_graph.signature_def[keys[0]]
     name_after_keys(keyed, original.graph.marked(everywhere=FETCHABLE), ())
     outputs = signatures.tensors_of(keyed.signature_def[keys[0]].outputs).values()
     if any(optimized.has(name) and not original.has(name) for name in outputs):
         return keyed
     old_names = (name for side in (first.inputs, first.outputs) for name in signatures.tensors_of(side).values())
-    return keyed if all(map(optimized.has, outputs)) and not all(map(optimized.has, old_names)) else shell
+    return keyed if all(map(optimized.has, outputs)) and not all(map(optimized.has, old_names)) else meta_graph
 
 
 def _declared_outputs(original: Subject, optimized: Subject) -> tuple[str, ...]:
     """Where the original has no signature: the fetches that we recorded in the optimized model, or its train_op."""
-    recorded = signatures.tensors_by_key(optimized.shell, "outputs").values()
-    train_ops = (name for key in collections.TRAIN_KEYS for name in collections.node_list(original.shell, key))
+    recorded = signatures.tensors_by_key(optimized.meta_graph, "outputs").values()
+    train_ops = (name for key in collections.TRAIN_KEYS for name in collections.node_list(original.meta_graph, key))
     return tuple(filter(original.has, recorded)) or tuple(filter(original.has, train_ops))
 
 
@@ -98,14 +98,14 @@ def _call_by_names(names: tuple[str, ...], optimized: Subject, is_guessed: bool 
 
 
 def _call_of_signature(
-    key: str, shell: Message, counterpart: Message, original: Subject, optimized: Subject, is_one_of_many: bool
+    key: str, meta_graph: Message, counterpart: Message, original: Subject, optimized: Subject, is_one_of_many: bool
 ) -> Call:
     def tensors(meta_graph: Message, side: str, prefix: str = "") -> dict[str, str]:
         infos = getattr(meta_graph.signature_def.get(key, protos.SignatureDef()), side)
         return {prefix + label: tensor_name(name) for label, name in signatures.tensors_of(infos).items()}
 
     prefix = f"{key}/" if is_one_of_many else ""
-    inputs, their_inputs = tensors(shell, "inputs"), tensors(counterpart, "inputs")
+    inputs, their_inputs = tensors(meta_graph, "inputs"), tensors(counterpart, "inputs")
     # Some signatures also list tensors that are computed from their other inputs.
     listed = set(map(node_name, inputs.values()))
     inputs = {
@@ -114,7 +114,7 @@ def _call_of_signature(
         if original.has(name) and listed.isdisjoint({*original.needed([name])} - {node_name(name)})
     }
     return Call(
-        tensors(shell, "outputs", prefix),
+        tensors(meta_graph, "outputs", prefix),
         inputs,
         {label: name for label, name in tensors(counterpart, "outputs", prefix).items() if optimized.has(name)},
         [(their_inputs[label], name) for label, name in inputs.items() if label in their_inputs],
@@ -132,6 +132,6 @@ def _add_inputs(call: Call, original: Subject, optimized: Subject, feeds: list[s
             call.inputs[name] = f"{name}:0"
     paired = {tensor for _, tensor in call.optimized_inputs}
     call.optimized_inputs += [(renamed.get(name, name), name) for name in call.inputs.values() if name not in paired]
-    trains = collections.node_list(original.shell, "train_op")
+    trains = collections.node_list(original.meta_graph, "train_op")
     if any(not original.has_value(name) or node_name(name) in trains for name in call.outputs.values()):
         call.variables = [name for name in needed if original.op(name) in VARIABLES and optimized.op(name) in VARIABLES]

@@ -8,12 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from grappler.options import Options
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message
 from grappler.verification.calls import Call, plan_calls
 from grappler.verification.comparison import Comparison, Status, compare, difference_in_form
 from grappler.verification.feeds import Given, find_feeds
+from grappler.verification.request import Request
 from grappler.verification.runner import RunFailure, Runner, Values
 from grappler.verification.safety import refuse_side_effects
 from grappler.verification.subject import Subject
@@ -42,17 +42,17 @@ class _Step:
 
 
 class Experiment:
-    def __init__(self, original: Subject, optimized: Subject, options: Options, cuts: Mapping[str, str]) -> None:
-        self.original, self.optimized, self.tolerance = original, optimized, options.tolerance
-        self.calls = plan_calls(original, optimized, options, cuts)
-        self.given = Given.of(options, original, self.calls)
+    def __init__(self, original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> None:
+        self.original, self.optimized, self.tolerance = original, optimized, request.tolerance
+        self.calls = plan_calls(original, optimized, request, cuts)
+        self.given = Given.of(request, original, self.calls)
         self.notes: list[str] = []
         self._outputs = [name for call in self.calls for name in call.outputs.values()]
         self._optimized_outputs = [name for call in self.calls for name in call.optimized_outputs.values()]
         self._steps: list[_Step] = []
         self._failures: dict[str, RunFailure] = {}  # of the original, by output
         self._is_lenient = False
-        if not options.allow_side_effects:
+        if not request.allow_side_effects:
             self._refuse_side_effects()
 
     def _refuse_side_effects(self) -> None:

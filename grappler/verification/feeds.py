@@ -12,15 +12,15 @@ import numpy as np
 from grappler.deploy.values import is_compatible, parse_shape, parse_value
 from grappler.errors import InputError
 from grappler.graph.attributes import shape_of_proto
-from grappler.graph.facts import Shape
 from grappler.graph.names import find_tensor, suggest, tensor_name
-from grappler.graph.traits import INPUTS
-from grappler.metagraph import signatures
-from grappler.options import Options
+from grappler.ops.facts import Shape
+from grappler.ops.traits import INPUTS
+from grappler.program import signatures
+from grappler.program.survey import plain_shape
 from grappler.schema import dtypes
-from grappler.survey import plain_shape
 from grappler.verification import samples
 from grappler.verification.calls import Call
+from grappler.verification.request import Request
 from grappler.verification.runner import RunFailure, Runner, Session, Values
 from grappler.verification.strings import string_makers
 from grappler.verification.subject import Subject
@@ -37,14 +37,14 @@ class Given:
     shapes: dict[str, Shape]
 
     @classmethod
-    def of(cls, options: Options, original: Subject, calls: list[Call]) -> "Given":
-        keys = signatures.tensors_by_key(original.shell, "inputs")
-        given = cls(_read_values(options.inputs), {}, {})
+    def of(cls, request: Request, original: Subject, calls: list[Call]) -> "Given":
+        keys = signatures.tensors_by_key(original.meta_graph, "inputs")
+        given = cls(_read_values(request.inputs), {}, {})
         known = {name for call in calls for label in call.inputs for name in _names_of(call, label)}
         for name in given.values.keys() - known:
             listed = f"; the inputs are {', '.join(sorted({label for call in calls for label in call.inputs}))}"
             raise InputError(f"--inputs has {name!r}, which is no input{suggest(name, known) or listed}")
-        for option, texts in (("--bind", options.bind), ("--shape", options.shape)):
+        for option, texts in (("--bind", request.bind), ("--shape", request.shape)):
             for name, text in texts.items():
                 tensor = tensor_name(keys.get(name, name))
                 node, port = find_tensor(original.graph, tensor, f"input for {option}")
@@ -146,7 +146,7 @@ def _describe(call: Call, label: str, given: Given, runner: Runner) -> samples.I
     if (tensor := runner.tensor(name)) is None:
         return None
     dtype = tensor.dtype.base_dtype.as_datatype_enum
-    infos = subject.shell.signature_def[call.signature].inputs if call.signature else {}
+    infos = subject.meta_graph.signature_def[call.signature].inputs if call.signature else {}
     has_good_default = tensor.op.type == "PlaceholderWithDefault" and dtype not in (*dtypes.FLOATS, dtypes.BOOL)
     if dtypes.to_numpy(dtype) is None or (has_good_default and label not in infos):
         return None

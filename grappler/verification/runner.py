@@ -9,9 +9,9 @@ import numpy as np
 
 from grappler import protos
 from grappler.graph.attributes import shape_proto
-from grappler.graph.facts import Shape
 from grappler.graph.names import node_name, split_name, tensor_name
-from grappler.graph.traits import VARIABLES
+from grappler.ops.facts import Shape
+from grappler.ops.traits import VARIABLES
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message
@@ -59,7 +59,7 @@ class Runner:
         graph_def = protos.GraphDef()
         graph_def.CopyFrom(subject.graph_def)
         if is_lenient:
-            loading = [*subject.restore_ops, subject.shell.saver_def.filename_tensor_name, *subject.asset_paths]
+            loading = [*subject.restore_ops, subject.meta_graph.saver_def.filename_tensor_name, *subject.asset_paths]
             _keep_only(graph_def, {*needed, *subject.needed(loading)})
         for node in graph_def.node:
             if (name := f"{node.name}:0") in shapes:
@@ -98,7 +98,9 @@ class Session:
         subject = runner.subject
         self._run_op(runner.idle_op, {})  # places the whole graph
         for name in subject.restore_ops:
-            self._run_op(name, {tensor_name(subject.shell.saver_def.filename_tensor_name): str(subject.checkpoint)})
+            self._run_op(
+                name, {tensor_name(subject.meta_graph.saver_def.filename_tensor_name): str(subject.checkpoint)}
+            )
         with _running():
             self._fill_variables(inherited)
         self.initial_values = self.read(runner.variables)

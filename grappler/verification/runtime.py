@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from grappler.errors import InputError
-from grappler.graph.traits import PARTITIONED_CALLS
+from grappler.ops.traits import PARTITIONED_CALLS
 from grappler.schema.messages import Message, convert
 
 

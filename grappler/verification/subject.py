@@ -8,12 +8,12 @@ from pathlib import Path
 from grappler import protos
 from grappler.formats import folders
 from grappler.formats.model import Container as FileKind
-from grappler.formats.model import MetaGraph, Model
+from grappler.formats.model import MetaGraph, ModelFile
 from grappler.formats.reading import asset_files, blaming
 from grappler.functions.module import Module
 from grappler.graph.core import Graph
 from grappler.graph.names import node_name, split_name, tensor_name
-from grappler.metagraph import collections, signatures
+from grappler.program import collections, signatures
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 
@@ -22,24 +22,24 @@ from grappler.schema.messages import Message
 class Subject:
     label: str
     data: memoryview  # the serialized GraphDef
-    shell: Message  # the MetaGraphDef without its graph
+    meta_graph: Message  # the MetaGraphDef without its graph
     checkpoint: Path | None = None
     folder: Path | None = None  # of a SavedModel
     extra_init_ops: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: Model, meta_graph: MetaGraph, checkpoint: Path | None = None) -> "Subject":
+    def of(cls, model: ModelFile, meta_graph: MetaGraph, checkpoint: Path | None = None) -> "Subject":
         """Without `checkpoint` it has the model's own, if there is one."""
         own = folders.default_checkpoint(model) if model.format.container is not FileKind.GRAPH_DEF else None
         if checkpoint is None and own is not None and Path(f"{own}.index").is_file():
             checkpoint = own
         folder = model.path if model.path is not None and model.path.is_dir() else None
-        return cls(model.label, meta_graph.data, meta_graph.shell, checkpoint, folder)
+        return cls(model.label, meta_graph.data, meta_graph.header, checkpoint, folder)
 
     @cached_property
     def module(self) -> Module:
         with blaming(self.label):
-            return Module(self.data, self.shell.meta_info_def.stripped_op_list.op)
+            return Module(self.data, self.meta_graph.meta_info_def.stripped_op_list.op)
 
     @property
     def graph(self) -> Graph:
@@ -62,15 +62,17 @@ class Subject:
     @property
     def init_ops(self) -> list[str]:
         """What a loader runs once the variables are restored."""
-        if signatures.INIT_KEY in self.shell.signature_def:
-            names = list(signatures.tensors_of(self.shell.signature_def[signatures.INIT_KEY].outputs).values())
+        if signatures.INIT_KEY in self.meta_graph.signature_def:
+            names = list(signatures.tensors_of(self.meta_graph.signature_def[signatures.INIT_KEY].outputs).values())
         else:
-            names = next(filter(None, (collections.node_list(self.shell, key) for key in collections.INIT_KEYS)), [])
+            names = next(
+                filter(None, (collections.node_list(self.meta_graph, key) for key in collections.INIT_KEYS)), []
+            )
         return [*names, *self.extra_init_ops]
 
     @property
     def restore_ops(self) -> list[str]:
-        saver = self.shell.saver_def
+        saver = self.meta_graph.saver_def
         return [saver.restore_op_name] if self.checkpoint is not None and self.has(saver.restore_op_name) else []
 
     @cached_property
@@ -80,7 +82,7 @@ class Subject:
             return {}
         return {
             tensor_name(asset.tensor_info.name): str(self.folder / "assets" / asset.filename)
-            for asset in asset_files(self.shell)
+            for asset in asset_files(self.meta_graph)
             if self.has(asset.tensor_info.name)
         }
 

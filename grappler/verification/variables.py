@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from grappler.graph.attributes import shape_of_proto
-from grappler.graph.facts import Shape
+from grappler.ops.facts import Shape
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.verification.runtime import import_tensorflow

@@ -7,13 +7,13 @@ from typing import Any
 
 from grappler.errors import InputError, MismatchError
 from grappler.formats.checkpoint import Checkpoint, write_checkpoint
-from grappler.formats.model import MetaGraph, Model
+from grappler.formats.model import MetaGraph, ModelFile
 from grappler.formats.reading import read_model, select_meta_graphs
-from grappler.job import Job
-from grappler.options import Options
+from grappler.program.program import Program
 from grappler.verification.calls import find_cuts
 from grappler.verification.comparison import Comparison, Status
 from grappler.verification.experiment import Experiment
+from grappler.verification.request import Request
 from grappler.verification.runtime import import_tensorflow
 from grappler.verification.subject import Subject
 
@@ -67,50 +67,49 @@ def _describe(outputs: list[Comparison]) -> str:
     return "; ".join(shown) + (f" (and {len(outputs) - len(shown):,} more)" if len(outputs) > len(shown) else "")
 
 
-def verify_models(original_path: str, optimized_path: str, options: Options) -> Verdict:
+def verify_models(original_path: str, optimized_path: str, request: Request) -> Verdict:
     """Each MetaGraph of the original that the options choose, against the one with the same tags."""
     import_tensorflow()
     original, optimized = read_model(original_path), read_model(optimized_path)
-    chosen = select_meta_graphs(original, None if options.tags is None else list(options.tags))
+    chosen = select_meta_graphs(original, None if request.tags is None else list(request.tags))
     if len(optimized.meta_graphs) == 1 and len(chosen) > 1:
         chosen = select_meta_graphs(original, _tags_of_sole(optimized))
     verdict = Verdict()
     for meta_graph in chosen:
         (other,) = select_meta_graphs(optimized, meta_graph.tags if len(optimized.meta_graphs) > 1 else None)
-        before, after = _subject_of_original(original, meta_graph, options), Subject.of(optimized, other)
-        experiment = Experiment(before, after, options, find_cuts(after, options.cut_at))
+        before, after = _subject_of_original(original, meta_graph, request), Subject.of(optimized, other)
+        experiment = Experiment(before, after, request, find_cuts(after, request.cut_at))
         verdict.add(experiment, _prefix(meta_graph, chosen))
     return verdict
 
 
-def _tags_of_sole(model: Model) -> list[str]:
+def _tags_of_sole(model: ModelFile) -> list[str]:
     if not (tags := model.meta_graphs[0].tags):
         raise InputError(f"{model.label} stands for only one of the original's MetaGraphs; say which with --tags")
     return tags
 
 
-def verify_jobs(jobs: list[Job], init_ops: tuple[str, ...]) -> Verdict:
-    """Finished jobs against the model that they read."""
-    model, tags = jobs[0].model, jobs[0].options.tags
-    chosen = select_meta_graphs(model, None if tags is None else list(tags))
+def verify_programs(programs: list[Program], request: Request, init_ops: tuple[str, ...]) -> Verdict:
+    """Finished programs against the model that they read."""
+    model, chosen = programs[0].file, [program.source for program in programs]
     verdict = Verdict()
-    for job, meta_graph in zip(jobs, chosen, strict=True):
-        before = replace(_subject_of_original(model, meta_graph, job.options), extra_init_ops=init_ops)
-        data = memoryview(b"".join(job.module.chunks(1)))
-        after = replace(before, label="the optimized model", data=data, shell=job.shell)
+    for program, meta_graph in zip(programs, chosen, strict=True):
+        before = replace(_subject_of_original(model, meta_graph, request), extra_init_ops=init_ops)
+        data = memoryview(b"".join(program.module.chunks(1)))
+        after = replace(before, label="the optimized model", data=data, meta_graph=program.meta_graph)
         with tempfile.TemporaryDirectory() as folder:
-            if job.options.freeze:
-                after.checkpoint = Path(folder, "variables") if job.new_checkpoint else None
+            if program.is_frozen:
+                after.checkpoint = Path(folder, "variables") if program.new_checkpoint else None
                 if after.checkpoint is not None:
-                    write_checkpoint(after.checkpoint, job.new_checkpoint)
-            verdict.add(Experiment(before, after, job.options, job.new_inputs), _prefix(meta_graph, chosen))
+                    write_checkpoint(after.checkpoint, program.new_checkpoint)
+            verdict.add(Experiment(before, after, request, program.cuts), _prefix(meta_graph, chosen))
     return verdict
 
 
-def _subject_of_original(model: Model, meta_graph: MetaGraph, options: Options) -> Subject:
-    if options.checkpoint is not None:
-        Checkpoint(options.checkpoint)  # says what is wrong with it better than TensorFlow would
-    return Subject.of(model, meta_graph, options.checkpoint)
+def _subject_of_original(model: ModelFile, meta_graph: MetaGraph, request: Request) -> Subject:
+    if request.checkpoint is not None:
+        Checkpoint(request.checkpoint)  # says what is wrong with it better than TensorFlow would
+    return Subject.of(model, meta_graph, request.checkpoint)
 
 
 def _prefix(meta_graph: MetaGraph, chosen: list[MetaGraph]) -> str:

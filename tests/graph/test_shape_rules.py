@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from grappler.graph.evaluators import evaluate
-from grappler.graph.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Fact, Symbol
-from grappler.graph.shape_rules import RULE_ERRORS, SHAPE_RULES
+from grappler.ops.evaluators import evaluate
+from grappler.ops.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Fact, Symbol
+from grappler.ops.shape_rules import RULE_ERRORS, SHAPE_RULES
 from support.op_calls import Call, Output, apply, as_array, attrs_of, plain
 from support.random_calls import FAMILIES, random_calls
 from support.shape_cases import CASES, channels_first

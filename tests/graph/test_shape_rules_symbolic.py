@@ -5,9 +5,9 @@ import tracemalloc
 
 import pytest
 
-from grappler.graph.facts import SCALAR, Fact, Symbol
-from grappler.graph.shape_rules import RULE_ERRORS, SHAPE_RULES
-from grappler.graph.shape_rules.dims import broadcast, is_known, n_elements, same_shape
+from grappler.ops.facts import SCALAR, Fact, Symbol
+from grappler.ops.shape_rules import RULE_ERRORS, SHAPE_RULES
+from grappler.ops.shape_rules.dims import broadcast, is_known, n_elements, same_shape
 from grappler.schema.dtypes import BOOL, FLOAT, INT32, INT64
 
 s, t = Symbol(), Symbol()

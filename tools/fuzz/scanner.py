@@ -25,12 +25,12 @@ from google.protobuf.message import DecodeError
 import grappler
 import grappler.passes
 from grappler import protos
-from grappler.boundary import Boundary
 from grappler.errors import InputError
 from grappler.functions.module import Module
 from grappler.graph.attributes import function_proto, shape_of_proto
 from grappler.graph.core import Graph
-from grappler.graph.traits import SIDE_DATA
+from grappler.ops.traits import SIDE_DATA
+from grappler.program.roles import Roles
 from grappler.schema.messages import Message, serialize
 from grappler.schema.ops import registered_ops
 from grappler.verification.runtime import import_tensorflow
@@ -77,7 +77,7 @@ def check_scanner(data: bytes) -> Message | None:
     assert expected is not None, "we accept bytes that protobuf refuses"
     assert _is_well_formed(expected), "we accept a broken graph"
 
-    Boundary().mark(module)
+    Roles().mark(module)
     assert module.top.graph.n_nodes == len(expected.node)
     for node in expected.node:
         _check_node(module.top.graph, node)

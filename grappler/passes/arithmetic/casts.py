@@ -2,7 +2,7 @@
 
 from grappler.passes.arithmetic.operands import inner
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema.dtypes import (
     BFLOAT16,
     BOOL,

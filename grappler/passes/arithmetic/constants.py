@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from grappler.graph.shape_rules.dims import n_elements, numbers, same_shape
+from grappler.ops.shape_rules.dims import n_elements, numbers, same_shape
 from grappler.passes.arithmetic.operands import (
     ADDS,
     DIVISIONS,
@@ -17,7 +17,7 @@ from grappler.passes.arithmetic.operands import (
     uniform_operand,
 )
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 
 _SUMS = ADDS | {"Sub", "BiasAdd"}

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from grappler.graph.core import Tensor
-from grappler.graph.evaluators import evaluate
+from grappler.ops.evaluators import evaluate
 from grappler.passes.arithmetic.operands import (
     LOSES_GRADIENT,
     MAX_JOINED_INPUTS,
@@ -13,8 +13,8 @@ from grappler.passes.arithmetic.operands import (
     private_inner,
 )
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Forward, Outcome, Replace, RuleEdit
-from grappler.passes.base.versions import has_op
+from grappler.rewrite.rules import Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.versions import has_op
 from grappler.schema.dtypes import Array
 from grappler_core import ordering
 

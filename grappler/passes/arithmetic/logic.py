@@ -2,7 +2,7 @@
 
 from grappler.passes.arithmetic.operands import COMMON_TYPES, inner, private_inner, type_of
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 
 _EQUALITIES = {"Equal": "NotEqual", "NotEqual": "Equal"}

@@ -8,9 +8,9 @@ import numpy as np
 
 from grappler.graph.core import Tensor
 from grappler.graph.kinds import Kind
-from grappler.graph.traits import op_set
-from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit
-from grappler.passes.base.versions import has_op
+from grappler.ops.traits import op_set
+from grappler.rewrite.rules import Decline, Outcome, Replace, RuleEdit
+from grappler.rewrite.versions import has_op
 from grappler.schema import dtypes
 from grappler_core.flags import CONST
 
@@ -100,12 +100,16 @@ def uniform_operand(edit: RuleEdit, node: int) -> Uniform | None:
     return None if value is None else Uniform(0, value, left, right)
 
 
+class _Repeated(dict[Kind, float | None]):
+    pass
+
+
 def _uniform_value(edit: RuleEdit, tensor: Tensor) -> float | None:
     if (source := edit.producer(tensor, UNIFORM_SOURCES)) is None:
         return None
     kind = edit.kind(source)
     if kind.op == "Const":
-        known: dict[Kind, float | None] = edit.context.memory.setdefault(__name__, {})
+        known = edit.context.cache(_Repeated)
         if kind not in known:
             known[kind] = _repeated_element(kind)
         return known[kind]

@@ -14,7 +14,7 @@ from grappler.passes.arithmetic.operands import (
     uniform_operand,
 )
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Forward, Outcome, RuleEdit
+from grappler.rewrite.rules import Decline, Forward, Outcome, RuleEdit
 from grappler_core import ordering
 
 _OP_OF_EXPONENT = {2: "Square", 0.5: "Sqrt", -0.5: "Rsqrt", -1: "Reciprocal"}

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from grappler.graph.shape_rules.dims import same_shape
+from grappler.ops.shape_rules.dims import same_shape
 from grappler.passes.arithmetic.operands import (
     ADDS,
     COMMON_FLOATS,
@@ -15,7 +15,7 @@ from grappler.passes.arithmetic.operands import (
     type_of,
 )
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Decline, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core import ordering

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from grappler.graph.shape_rules.dims import same_shape
-from grappler.graph.traits import op_set
+from grappler.ops.shape_rules.dims import same_shape
+from grappler.ops.traits import op_set
 from grappler.passes.arithmetic.operands import inner, integer
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 from grappler_core import ordering
 

@@ -1,5 +1,5 @@
 """The table that every family of rules registers in."""
 
-from grappler.passes.base.rules import RuleTable
+from grappler.rewrite.rules import RuleTable
 
 RULES = RuleTable()

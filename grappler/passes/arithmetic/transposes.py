@@ -6,7 +6,7 @@ import numpy as np
 
 from grappler.passes.arithmetic.operands import inner, type_of
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Decline, Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 from grappler_core import ordering
 

@@ -2,7 +2,7 @@
 
 from grappler.passes.arithmetic.operands import ADDS, become, inner, type_of
 from grappler.passes.arithmetic.table import RULES
-from grappler.passes.base.rules import Forward, Outcome, Replace, RuleEdit
+from grappler.rewrite.rules import Forward, Outcome, Replace, RuleEdit
 from grappler.schema import dtypes
 
 _INVOLUTIONS = ("Neg", "LogicalNot", "Invert", "Conj")  # not Reciprocal, which rounds

@@ -3,19 +3,25 @@
 import heapq
 import math
 
-from grappler.graph.evaluators import EVALUATORS, evaluate
+from grappler.graph.core import Edit
 from grappler.graph.kinds import Kind
-from grappler.passes.base.rules import MAX_GROWTH_BYTES, RuleEdit
+from grappler.ops.evaluators import EVALUATORS, evaluate
+from grappler.rewrite.context import Context
+from grappler.rewrite.rules import MAX_GROWTH_BYTES
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core import ordering
 from grappler_core.flags import CONST, IDENTITY, PASS_THROUGH
 
 
-def fold(edit: RuleEdit, nodes: list[int]) -> None:
+class _SmallResults(dict[tuple[Kind, ...], list[Kind]]):
+    """By the kinds of a node and of its inputs."""
+
+
+def fold(edit: Edit, context: Context, nodes: list[int]) -> None:
     """Fold these nodes where possible, and then their consumers, in topological order."""
-    context, queued = edit.context, set(nodes)
-    watched, pending = context.watched(edit.graph), sorted(queued)
+    queued = set(nodes)
+    pending = sorted(queued)
     while pending:
         node = heapq.heappop(pending)
         if not edit.is_pure(node) or edit.has(node, CONST) or not edit.is_rewritable(node):
@@ -24,19 +30,20 @@ def fold(edit: RuleEdit, nodes: list[int]) -> None:
         if not producers or not all(map(edit.is_constant, producers)):
             continue
         consumers = edit.consumers(node)
-        objection = _fold(edit, node, producers)
-        if node == watched:
-            context.note(f"is not folded: {objection}" if objection else "is folded into a constant")
-        if objection is None:
-            edit.sweep()
-            context.hits["evaluate"] += 1
-            for consumer, _, _ in consumers:
-                if consumer not in queued:
-                    queued.add(consumer)
-                    heapq.heappush(pending, consumer)
+        objection = _fold(edit, context, node, producers)
+        if objection is not None:
+            context.trace.stays(edit, node, objection, despite="folding")
+            continue
+        edit.sweep()
+        context.trace.hits["evaluate"] += 1
+        context.trace.changed(edit, node, "is folded into a constant")
+        for consumer, _, _ in consumers:
+            if consumer not in queued:
+                queued.add(consumer)
+                heapq.heappush(pending, consumer)
 
 
-def _fold(edit: RuleEdit, node: int, producers: list[int]) -> str | None:
+def _fold(edit: Edit, context: Context, node: int, producers: list[int]) -> str | None:
     """Returns why not."""
     kind, inputs = edit.kind(node), [edit.kind(producer) for producer in producers]
     limit = _freed_bytes(edit, producers) + MAX_GROWTH_BYTES
@@ -47,8 +54,8 @@ def _fold(edit: RuleEdit, node: int, producers: list[int]) -> str | None:
             else "its input is shared, and would be stored twice"
         )
     else:
-        known: dict[tuple[Kind, ...], list[Kind]] = edit.context.memory.setdefault(__name__, {})
-        outputs = known.get((kind, *inputs)) or _evaluate(edit, kind, inputs, limit)
+        known = context.cache(_SmallResults)
+        outputs = known.get((kind, *inputs)) or _evaluate(context, kind, inputs, limit)
         if isinstance(outputs, list) and sum(map(edit.catalog.encoded_size, outputs)) <= MAX_GROWTH_BYTES:
             known[kind, *inputs] = outputs
     if isinstance(outputs, str):
@@ -60,7 +67,7 @@ def _fold(edit: RuleEdit, node: int, producers: list[int]) -> str | None:
     )
 
 
-def _freed_bytes(edit: RuleEdit, producers: list[int]) -> int:
+def _freed_bytes(edit: Edit, producers: list[int]) -> int:
     n_reads = dict.fromkeys(producers, 0)
     for producer in producers:
         n_reads[producer] += 1
@@ -68,25 +75,25 @@ def _freed_bytes(edit: RuleEdit, producers: list[int]) -> int:
     return sum([edit.catalog.encoded_size(edit.kind(node)) for node in freed])
 
 
-def _evaluate(edit: RuleEdit, kind: Kind, inputs: list[Kind], limit: int) -> list[Kind] | str:
+def _evaluate(context: Context, kind: Kind, inputs: list[Kind], limit: int) -> list[Kind] | str:
     if kind.op not in EVALUATORS:
         return "there is no evaluator for its op"
     values = [value for value in (source.value for source in inputs) if value is not None]
     if len(values) < len(inputs) or kind.input_types != tuple([source.attrs["dtype"] for source in inputs]):
         return "an input has a type or a size that we do not compute with"
     too_large = f"its value would grow the file by more than {MAX_GROWTH_BYTES} bytes"
-    if _predicted_bytes(edit, kind, inputs) > limit:
+    if _predicted_bytes(context, kind, inputs) > limit:
         return too_large
     outputs = evaluate(kind.op, kind.attrs, values)
     if outputs is None:
         return "TensorFlow would fail, or its result depends on the machine"
     if sum(map(_n_bytes, outputs)) > limit:
         return too_large
-    return [edit.catalog.constant(output) for output in outputs]
+    return [context.module.catalog.constant(output) for output in outputs]
 
 
-def _predicted_bytes(edit: RuleEdit, kind: Kind, inputs: list[Kind]) -> int:
-    facts = edit.context.module.shapes.transfer(kind, [source.fact for source in inputs], False)
+def _predicted_bytes(context: Context, kind: Kind, inputs: list[Kind]) -> int:
+    facts = context.module.shapes.transfer(kind, [source.fact for source in inputs], False)
     n_bytes = 0
     for fact, dtype in zip(facts, kind.output_types, strict=False):
         numpy_type = dtypes.to_numpy(dtype)

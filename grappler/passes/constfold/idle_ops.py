@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from grappler.graph.facts import Shape
-from grappler.graph.shape_rules.dims import is_known, same_shape
-from grappler.passes.base.rules import MAX_GROWTH_BYTES, Decline, Forward, Outcome, Replace, RuleEdit, RuleTable
+from grappler.ops.facts import Shape
+from grappler.ops.shape_rules.dims import is_known, same_shape
+from grappler.rewrite.rules import MAX_GROWTH_BYTES, Decline, Forward, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
 from grappler_core import ordering
 from grappler_core.flags import CONST

@@ -7,11 +7,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from grappler.graph.core import Graph
-from grappler.passes.base.context import Context
-from grappler.passes.base.rules import MAX_GROWTH_BYTES, RuleEdit
+from grappler.graph.core import Edit, Graph
 from grappler.passes.fold_batch_norms.chains import ADDITIONS, STEP_OPS, Chain, follow_chain
 from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer
+from grappler.rewrite.context import Context
+from grappler.rewrite.rules import MAX_GROWTH_BYTES
 from grappler.schema.dtypes import Array
 from grappler_core import ordering, queries
 
@@ -24,42 +24,42 @@ def run(graph: Graph, context: Context) -> Graph:
     candidates = queries.matching(graph, _WITH_CONSTANT)
     if not candidates or not queries.matching(graph, _AFTER_LAYER):
         return graph
-    edit = RuleEdit(graph, context)
+    edit = context.edit(graph)
     # Layers that scale one filter alike go on sharing it, as do the two signatures of a Keras 3 export.
     groups: dict[Hashable, list[Chain]] = {}
     for node in candidates:
         if (layer := find_layer(edit, node)) is None:
             continue
         chain = follow_chain(edit, layer)
-        if chain.obstacle is not None and chain.obstacle.node == context.watched(graph):
-            context.note(f"is not folded into {edit.name(node)}: {chain.obstacle.reason}")
+        for obstacle in chain.obstacles:
+            context.trace.stays(edit, obstacle.node, obstacle.reason, despite=f"folding into {edit.name(node)}")
         if chain.has_scale:
             key = edit.input(node, FILTER_SLOT), layer.filter_axes, chain.scale.tobytes()
             groups.setdefault(key, []).append(chain)
         else:
-            _make_bias_add(edit, chain)
+            _make_bias_add(edit, context, chain)
     for chains in groups.values():
-        _fold_group(edit, chains)
+        _fold_group(edit, context, chains)
     return edit.commit()
 
 
-def _fold_group(edit: RuleEdit, chains: list[Chain]) -> None:
-    weights = _scaled_filter(edit, chains)
+def _fold_group(edit: Edit, context: Context, chains: list[Chain]) -> None:
+    weights = _scaled_filter(edit, context, chains)
     if isinstance(weights, str):
         for chain in chains:
-            if edit.context.watched(edit.graph) in chain.nodes:
-                edit.context.note(f"is not folded into {edit.name(chain.layer.node)}: {weights}")
-            _make_bias_add(edit, chain)
+            for node in chain.nodes:
+                context.trace.stays(edit, node, weights, despite=f"folding into {edit.name(chain.layer.node)}")
+            _make_bias_add(edit, context, chain)
         return
     old_filter, _ = edit.input(chains[0].layer.node, FILTER_SLOT)
     new_filter = edit.add("/scaled", edit.catalog.constant(weights), [], old_filter)
     for control in edit.controls(old_filter):
         edit.add_control(new_filter, control)
     for chain in chains:
-        _fold(edit, chain, new_filter)
+        _fold(edit, context, chain, new_filter)
 
 
-def _scaled_filter(edit: RuleEdit, chains: list[Chain]) -> Array | str:
+def _scaled_filter(edit: Edit, context: Context, chains: list[Chain]) -> Array | str:
     """The filter for all these chains, or why they are not folded."""
     layer = chains[0].layer
     old_filter, _ = edit.input(layer.node, FILTER_SLOT)
@@ -76,41 +76,39 @@ def _scaled_filter(edit: RuleEdit, chains: list[Chain]) -> Array | str:
     # A scale of zero needs no guard: an infinite input gives NaN both before and after.
     if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
         return "a weight or a bias would not be finite"
-    if weights.itemsize == 2 and not edit.context.aggressive:  # the error would show in the third digit
+    if weights.itemsize == 2 and not context.aggressive:  # the error would show in the third digit
         exact_weights = layer.filter.astype(np.float64) * scale
         if (weights.astype(np.float64) != exact_weights).any() or (biases.astype(np.float64) != shifts).any():
             return "rounding to 16 bits again needs --aggressive"
     return weights
 
 
-def _fold(edit: RuleEdit, chain: Chain, new_filter: int) -> None:
-    context, layer, (*bypassed, last) = edit.context, chain.layer, chain.nodes
+def _fold(edit: Edit, context: Context, chain: Chain, new_filter: int) -> None:
+    layer, (*bypassed, last) = chain.layer, chain.nodes
     edit.set_input(layer.node, FILTER_SLOT, (new_filter, 0))
     if any(step.shift is not None for step in chain.steps):
         _add_bias(edit, layer, chain.nodes, chain.shift)
     else:
         ordering.forward(edit, last, (layer.output, 0), bypassed)
     edit.sweep()
-    context.hits["fold_scale_into_filter"] += 1
-    if (watched := context.watched(edit.graph)) == layer.node:
-        context.note("has the scale that followed it folded into its filter")
-    elif watched in chain.nodes:
-        heir = layer.output if edit.is_dropped(last) else last
-        context.note(f"is folded into {edit.name(layer.node)} and its bias", edit.name(heir))
+    context.trace.hits["fold_scale_into_filter"] += 1
+    context.trace.changed(edit, layer.node, "has the scale that followed it folded into its filter")
+    heir = layer.output if edit.is_dropped(last) else last
+    for node in chain.nodes:
+        context.trace.changed(edit, node, f"is folded into {edit.name(layer.node)} and its bias", heir)
 
 
-def _make_bias_add(edit: RuleEdit, chain: Chain) -> None:
+def _make_bias_add(edit: Edit, context: Context, chain: Chain) -> None:
     """Add(layer, bias) => BiasAdd(layer, bias), which is exact. Later additions are not regrouped with it."""
     if not chain.steps or edit.op((first := chain.steps[0]).node) not in ADDITIONS:
         return
     if first.shift is not None and first.shift.shape == (chain.layer.n_channels,):
         _add_bias(edit, chain.layer, [first.node], first.shift)
-        edit.context.hits["make_bias_add"] += 1
-        if edit.context.watched(edit.graph) == first.node:
-            edit.context.note("becomes a BiasAdd")
+        context.trace.hits["make_bias_add"] += 1
+        context.trace.changed(edit, first.node, "becomes a BiasAdd")
 
 
-def _add_bias(edit: RuleEdit, layer: Layer, nodes: list[int], bias: Array) -> None:
+def _add_bias(edit: Edit, layer: Layer, nodes: list[int], bias: Array) -> None:
     """The last of the nodes becomes a BiasAdd that stands for them all."""
     data_format = {} if layer.channel_axis == layer.rank - 1 else {"data_format": b"NCHW"}
     kind = edit.catalog.kind("BiasAdd", T=edit.attrs(layer.node)["T"], **data_format)

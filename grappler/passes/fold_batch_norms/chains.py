@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grappler.graph.traits import op_set
-from grappler.passes.base.rules import RuleEdit
+from grappler.graph.core import Edit
+from grappler.ops.traits import op_set
 from grappler.passes.fold_batch_norms.layers import CHANNELS_FIRST, TRANSPOSED_CONVOLUTIONS, Layer
 from grappler.schema.dtypes import Array
 
@@ -44,7 +44,7 @@ class Chain:
     scale: Array
     shift: Array
     steps: list[Step] = field(default_factory=list)
-    obstacle: Obstacle | None = None  # what would have been the next step
+    obstacles: list[Obstacle] = field(default_factory=list)  # what would have been the next step
 
     @property
     def nodes(self) -> list[int]:
@@ -61,9 +61,8 @@ class Chain:
         self.steps.append(step)
 
 
-def follow_chain(edit: RuleEdit, layer: Layer) -> Chain:
+def follow_chain(edit: Edit, layer: Layer) -> Chain:
     chain, last = Chain(layer, np.ones(layer.n_channels), np.zeros(layer.n_channels)), layer.output
-    watched = edit.context.watched(edit.graph)
     with np.errstate(all="ignore"):  # what is not finite is refused later
         while edit.is_private(last):
             [(node, slot, _)] = edit.consumers(last)
@@ -73,16 +72,16 @@ def follow_chain(edit: RuleEdit, layer: Layer) -> Chain:
             if isinstance(step, Step):
                 step = _objection(edit, chain, step) or step
             if isinstance(step, str):
-                chain.obstacle = Obstacle(node, step)
+                chain.obstacles = [Obstacle(node, step)]
                 return chain
             chain.append(step)
             last = node
-    if watched is not None and edit.op(watched) in STEP_OPS and (last, 0) in edit.inputs(watched):
-        chain.obstacle = Obstacle(watched, f"the value of {edit.name(last)} is needed elsewhere too")
+    readers = [node for node, _, port in edit.consumers(last) if port == 0 and edit.op(node) in STEP_OPS]
+    chain.obstacles = [Obstacle(node, f"the value of {edit.name(last)} is needed elsewhere too") for node in readers]
     return chain
 
 
-def _objection(edit: RuleEdit, chain: Chain, step: Step) -> str | None:
+def _objection(edit: Edit, chain: Chain, step: Step) -> str | None:
     layer = chain.layer
     if step.shift is None:
         return None
@@ -97,7 +96,7 @@ def _objection(edit: RuleEdit, chain: Chain, step: Step) -> str | None:
     return None
 
 
-def _read_step(edit: RuleEdit, layer: Layer, node: int, slot: int) -> Step | str:
+def _read_step(edit: Edit, layer: Layer, node: int, slot: int) -> Step | str:
     """What the node does to its input at `slot`, or why that is no step."""
     op, operands = edit.op(node), []
     for tensor in edit.inputs(node)[:slot] + edit.inputs(node)[slot + 1 :]:
@@ -132,7 +131,7 @@ def _read_arithmetic(op: str, layer: Layer, node: int, slot: int, constant: Arra
     return "it divides by the layer's output" if slot else Step(node, scale=1 / constant)
 
 
-def _read_batch_norm(edit: RuleEdit, node: int, operands: list[Array]) -> Step | str:
+def _read_batch_norm(edit: Edit, node: int, operands: list[Array]) -> Step | str:
     attrs = edit.attrs(node)
     if edit.op(node) == _GLOBAL_NORM:
         mean, variance, beta, gamma = operands

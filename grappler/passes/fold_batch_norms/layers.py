@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from grappler.graph.core import Edit
-from grappler.graph.traits import op_set
+from grappler.ops.traits import op_set
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 

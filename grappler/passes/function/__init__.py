@@ -2,31 +2,32 @@
 
 from grappler.functions.calls import USES_FUNCTION, is_call
 from grappler.graph.core import Edit, Graph
-from grappler.passes.base.context import Context
 from grappler.passes.function.policy import Policy
 from grappler.passes.function.specialization import specialize_calls
+from grappler.rewrite.context import Context
 from grappler_core.stamp import inline_calls
 
 
 def run(graph: Graph, context: Context) -> Graph:
     if not graph.has_any(USES_FUNCTION):
         return graph
-    policy = Policy.of(context)
+    policy = context.round_cache(Policy)
     calls = policy.choose(graph, context.scope)
-    if (watched := context.watched(graph)) is not None and is_call(graph.kind(watched)) and watched not in calls:
-        context.note(f"stays a call: {policy.why_stays(graph, watched, context.scope)}")
+    for node in context.trace.subjects(graph):
+        if is_call(graph.kind(node)) and node not in calls:
+            context.trace.stays(graph, node, policy.why_stays(graph, node, context.scope), despite="inlining")
     if calls:
         edit = Edit(graph)
-        context.hits["inline"] += inline_calls(edit, calls, lambda kind: policy.stamp_for(kind, context.scope))
-        if watched in calls:
-            context.note_edited("is inlined", edit, watched)
+        context.trace.hits["inline"] += inline_calls(edit, calls, lambda kind: policy.stamp_for(kind, context.scope))
+        for node in set(context.trace.subjects(graph)).intersection(calls):
+            context.trace.changed(edit, node, "is inlined")
         graph = edit.commit()
     return specialize_calls(graph, context, policy)
 
 
 def list_remaining_calls(context: Context) -> list[dict[str, str]]:
     """Each call in the module, with the reason why it is one."""
-    policy = Policy.of(context)
+    policy = context.round_cache(Policy)
     return [
         {
             "node": scope.graph.name(node),

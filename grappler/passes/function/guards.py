@@ -8,8 +8,8 @@ from grappler.functions.function import Function
 from grappler.functions.traversal import post_order
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
-from grappler.passes.base.context import Context
 from grappler.passes.function.templates import control_flow_objection
+from grappler.rewrite.context import Context
 
 
 class Guards:
@@ -53,7 +53,7 @@ class Guards:
             return "its function has a custom gradient"
         if function.has_nameless_resource:
             return "its function holds a resource that has no name of its own"
-        if function.has_seeded_stream and self._n_paths[function] > 1:
+        if function.has_seeded_stream and not self._settings.copy_seeded_streams and self._n_paths[function] > 1:
             return "its calls draw from one seeded random stream"
         return None
 

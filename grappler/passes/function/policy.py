@@ -9,9 +9,9 @@ from grappler.functions.function import Function
 from grappler.functions.traversal import post_order
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
-from grappler.passes.base.context import Context
 from grappler.passes.function.guards import Guards
 from grappler.passes.function.templates import make_stamp
+from grappler.rewrite.context import Context
 from grappler_core.flags import FED, OPAQUE
 from grappler_core.stamp import Stamp
 
@@ -26,22 +26,20 @@ OVER_BUDGET = (
 )
 
 
+class _Spent:
+    n_nodes = 0
+
+
 class Policy:
     """Holds for one round of the pipeline."""
 
     def __init__(self, context: Context) -> None:
         self.guards = Guards(context)
         self._module, self._library = context.module, context.module.library
-        self._spent: Counter[str] = context.memory.setdefault("inlining budget", Counter())
+        self._spent = context.cache(_Spent)
         self._stamps: dict[int, Stamp] = {}
         self._expansions: dict[Function, int] = {}
         self._explosive: set[str] = set()  # functions that a call over the budget reaches
-
-    @classmethod
-    def of(cls, context: Context) -> "Policy":
-        if cls not in context.round_memory:
-            context.round_memory[cls] = cls(context)
-        return context.round_memory[cls]
 
     def why_stays(self, graph: Graph, node: int, scope: Scope) -> str:
         if graph.is_fed(node):
@@ -103,12 +101,12 @@ class Policy:
 
     def spend(self, n_nodes: int) -> bool:
         if can_afford := n_nodes <= self._budget_left:
-            self._spent["nodes"] += n_nodes
+            self._spent.n_nodes += n_nodes
         return can_afford
 
     @property
     def _budget_left(self) -> int:
-        return BUDGET_NODES + BUDGET_NODES_PER_NODE * self._module.n_nodes_read - self._spent["nodes"]
+        return BUDGET_NODES + BUDGET_NODES_PER_NODE * self._module.n_nodes_read - self._spent.n_nodes
 
     def is_explosive(self, name: str) -> bool:
         return name in self._explosive

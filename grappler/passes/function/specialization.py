@@ -5,12 +5,16 @@ from grappler.functions.cloning import clone
 from grappler.functions.function import Function
 from grappler.graph.core import Edit, Graph
 from grappler.graph.kinds import Kind
-from grappler.passes.base.context import Context
 from grappler.passes.function.policy import Policy
+from grappler.rewrite.context import Context
 from grappler_core import ordering
 from grappler_core.flags import FETCHABLE, NAMED
 
 MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one moves only if nothing else reads it
+
+
+class _Specializations(dict[tuple[object, ...], Function]):
+    """By the function, its constant inputs and the results that are read."""
 
 
 def specialize_calls(graph: Graph, context: Context, policy: Policy) -> Graph:
@@ -52,7 +56,7 @@ def _specialize(edit: Edit, node: int, callee: Function, context: Context, polic
         return
 
     key = (callee, *constants.items(), *results)
-    known: dict[object, Function] = context.memory.setdefault(__name__, {})
+    known = context.cache(_Specializations)
     if key not in known:
         if not policy.spend(callee.n_nodes):
             return
@@ -60,7 +64,7 @@ def _specialize(edit: Edit, node: int, callee: Function, context: Context, polic
     narrower = library.settle(with_functions(kind, edit.catalog, [known[key].name], arguments, results))
     edit.redirect(node, {old: (node, new) for new, old in enumerate(results) if old != new})
     ordering.replace(edit, node, narrower, [inputs[slot] for slot in arguments])
-    context.hits["specialize"] += 1
+    context.trace.hits["specialize"] += 1
 
 
 def _is_movable(edit: Edit, node: int) -> bool:

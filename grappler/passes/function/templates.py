@@ -7,7 +7,7 @@ from grappler.functions.calls import is_direct_call
 from grappler.graph.attributes import encode_colocation
 from grappler.graph.core import Edit, Graph
 from grappler.graph.kinds import Kind
-from grappler.graph.traits import ENTERS, EXITS
+from grappler.ops.traits import ENTERS, EXITS
 from grappler_core import queries
 from grappler_core.flags import ARGUMENT, COLOCATED, EFFECT, GATES, MERGE, READS, RESULT, SWITCH
 from grappler_core.prune import close_fanin

@@ -5,12 +5,11 @@ Nothing happens unless an op is in the other format, so a second run changes not
 """
 
 from grappler.graph.core import Graph
-from grappler.passes.base.context import Context
-from grappler.passes.base.rules import RuleEdit
 from grappler.passes.layout.axes import DATA_FORMATS
 from grappler.passes.layout.recipes import BIAS_OPS, FORMATTED_OPS, Recipe, recipe_for
 from grappler.passes.layout.regions import add_regions
 from grappler.passes.layout.twins import Twins
+from grappler.rewrite.context import Context
 
 
 def run(graph: Graph, context: Context) -> Graph:
@@ -21,19 +20,17 @@ def run(graph: Graph, context: Context) -> Graph:
     nodes = [node for node in graph.with_ops(ops) if graph.kind(node).attrs.get("data_format") in old_formats]
     if not nodes:
         return graph
-    edit, watched = RuleEdit(graph, context), context.watched(graph)
+    edit, trace, layout = context.edit(graph), context.trace, context.settings.layout
     recipes: dict[int, Recipe] = {}
     for node in nodes:
         if (recipe := recipe_for(edit, node, to_channels_first)) is not None:
             recipes[node] = recipe
-        elif node == watched:
-            context.note(f"stays: it is fed, its rank is not known to be 4 or 5, or {context.settings.layout} lacks it")
-    add_regions(edit, recipes)
+        else:
+            trace.stays(edit, node, f"it is fed, its rank is not known to be 4 or 5, or {layout} lacks it")
+    add_regions(edit, recipes, trace)
 
-    twins = Twins(edit)
+    twins = Twins(edit, layout)
     for node in sorted(recipes):  # producers first
-        context.hits["convert_data_format" if edit.op(node) in FORMATTED_OPS else "move_transpose"] += 1
-        twin = twins.convert(node, recipes[node])
-        if node == watched:
-            context.note(f"is converted to {context.settings.layout}", None if twin == node else edit.name(twin))
+        trace.hits["convert_data_format" if edit.op(node) in FORMATTED_OPS else "move_transpose"] += 1
+        trace.changed(edit, node, f"is converted to {layout}", twins.convert(node, recipes[node]))
     return edit.commit()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from grappler.graph.facts import Dim, Shape
+from grappler.ops.facts import Dim, Shape
 
 # By whether the channels come first, and by rank.
 DATA_FORMATS = {False: {4: b"NHWC", 5: b"NDHWC"}, True: {4: b"NCHW", 5: b"NCDHW"}}

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from grappler.graph.core import Tensor
+from grappler.graph.core import Edit, Tensor
 from grappler.graph.kinds import Kind
-from grappler.graph.traits import op_set
-from grappler.passes.base.rules import RuleEdit
+from grappler.ops.traits import op_set
 from grappler.passes.layout.axes import DATA_FORMATS, Move, reshape_target
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
@@ -61,7 +60,7 @@ _ELEMENTWISE = op_set("""
 """)
 
 
-def recipe_for(edit: RuleEdit, node: int, to_channels_first: bool) -> Recipe | None:
+def recipe_for(edit: Edit, node: int, to_channels_first: bool) -> Recipe | None:
     """None if the node cannot be converted."""
     op = edit.op(node)
     if op not in _WRITERS or not edit.is_rewritable(node):
@@ -81,7 +80,7 @@ def recipe_for(edit: RuleEdit, node: int, to_channels_first: bool) -> Recipe | N
     return _WRITERS[op](edit, node, Move(rank, to_channels_first)) if rank in (4, 5) else None
 
 
-def _formatted(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _formatted(edit: Edit, node: int, move: Move) -> Recipe | None:
     op, attrs, roles = edit.op(node), edit.attrs(node), _FORMATTED[edit.op(node)]
     if move.to_channels_first and op not in BIAS_OPS and not _has_channels_first_kernel(edit, node):
         return None
@@ -102,7 +101,7 @@ def _formatted(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
     return Recipe(move, kind, roles.image_slots, roles.image_ports, per_axis_slots)
 
 
-def _has_channels_first_kernel(edit: RuleEdit, node: int) -> bool:
+def _has_channels_first_kernel(edit: Edit, node: int) -> bool:
     """There is none for integers, nor for pooling across channels."""
     attrs, slots = edit.attrs(node), _FORMATTED[edit.op(node)].per_axis_slots
     is_v2_pool = edit.op(node) in ("MaxPoolV2", "MaxPoolGradV2")
@@ -110,7 +109,7 @@ def _has_channels_first_kernel(edit: RuleEdit, node: int) -> bool:
     return attrs["T"] in dtypes.FLOATS and window is not None and window[-1:] == (1,)
 
 
-def _elementwise(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _elementwise(edit: Edit, node: int, move: Move) -> Recipe | None:
     slots = []
     for slot, tensor in enumerate(edit.inputs(node)):
         shape = edit.shape(tensor)
@@ -121,7 +120,7 @@ def _elementwise(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
     return Recipe(move, edit.kind(node), slots, [0])
 
 
-def _along_axis(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _along_axis(edit: Edit, node: int, move: Move) -> Recipe | None:
     last = edit.n_inputs(node) - 1
     axis_slot, slots = {"ConcatV2": (last, range(last)), "Split": (0, [1]), "SplitV": (2, [0])}[edit.op(node)]
     if (axis := _moved_axes(edit, edit.input(node, axis_slot), move)) is None:
@@ -129,11 +128,11 @@ def _along_axis(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
     return Recipe(move, edit.kind(node), slots, range(len(edit.kind(node).output_types)), constants={axis_slot: axis})
 
 
-def _with_rows_per_axis(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _with_rows_per_axis(edit: Edit, node: int, move: Move) -> Recipe | None:
     return Recipe(move, edit.kind(node), [0], [0], [1, 2] if edit.op(node) == "Slice" else [1])
 
 
-def _reduction(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _reduction(edit: Edit, node: int, move: Move) -> Recipe | None:
     if (axes := _moved_axes(edit, edit.input(node, 1), move)) is None:
         return None
     keeps_rank = edit.attrs(node)["keep_dims"]
@@ -142,23 +141,23 @@ def _reduction(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
     return Recipe(move, edit.kind(node), [0], [0] if keeps_rank else [], constants={1: axes})
 
 
-def _squeeze(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _squeeze(edit: Edit, node: int, move: Move) -> Recipe | None:
     axes = [move.back.permutation[axis % move.rank] for axis in edit.attrs(node)["squeeze_dims"]]
     if not _rest_keeps_order(axes, move):
         return None
     return Recipe(move, edit.catalog.modified(edit.kind(node), squeeze_dims=sorted(axes)), [0], [])
 
 
-def _transpose(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _transpose(edit: Edit, node: int, move: Move) -> Recipe | None:
     axes = _moved_axes(edit, edit.input(node, 1), move)
     return None if axes is None else Recipe(move, edit.kind(node), [0], [], constants={1: axes})
 
 
-def _shape(edit: RuleEdit, node: int, move: Move) -> Recipe | None:
+def _shape(edit: Edit, node: int, move: Move) -> Recipe | None:
     return Recipe(move, edit.kind(node), [0], [])
 
 
-def _moved_axes(edit: RuleEdit, tensor: Tensor, move: Move) -> Array | None:
+def _moved_axes(edit: Edit, tensor: Tensor, move: Move) -> Array | None:
     """Where the axes that this constant names are in the new layout."""
     axes = edit.constant(tensor)
     if axes is None or axes.dtype.kind != "i" or ((axes < -move.rank) | (axes >= move.rank)).any():
@@ -171,7 +170,7 @@ def _rest_keeps_order(new_axes: list[int], move: Move) -> bool:
     return move.back.keeps_order_of(set(range(move.rank)) - set(new_axes))
 
 
-_WRITERS: dict[str, Callable[[RuleEdit, int, Move], Recipe | None]] = {
+_WRITERS: dict[str, Callable[[Edit, int, Move], Recipe | None]] = {
     **dict.fromkeys(FORMATTED_OPS, _formatted),
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **dict.fromkeys(op_set("ConcatV2 Split SplitV"), _along_axis),

@@ -6,14 +6,14 @@ They form connected regions. Each converts as a whole, unless that would take mo
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
-from grappler.graph.core import Tensor
-from grappler.passes.base.rules import RuleEdit
+from grappler.graph.core import Edit, Tensor
 from grappler.passes.layout.axes import Move
 from grappler.passes.layout.recipes import Recipe, recipe_for
 from grappler.passes.layout.twins import is_transpose
+from grappler.rewrite.trace import Trace
 
 
-def add_regions(edit: RuleEdit, recipes: dict[int, Recipe]) -> None:
+def add_regions(edit: Edit, recipes: dict[int, Recipe], trace: Trace) -> None:
     """`recipes` holds the nodes that must be converted, and gains the others."""
     placed = set(recipes)
     for node, recipe in list(recipes.items()):
@@ -21,11 +21,12 @@ def add_regions(edit: RuleEdit, recipes: dict[int, Recipe]) -> None:
             region = _grow(edit, start, start_recipe, placed)
             if _count_transposes(edit, region, ChainMap(region, recipes)) <= _count_transposes(edit, region, recipes):
                 recipes.update(region)
-            elif edit.context.watched(edit.graph) in region:
-                edit.context.note("stays in its layout: converting it would take more Transposes")
+            else:
+                for member in region:
+                    trace.stays(edit, member, "converting it would take more Transposes")
 
 
-def _grow(edit: RuleEdit, start: int, recipe: Recipe, placed: set[int]) -> dict[int, Recipe]:
+def _grow(edit: Edit, start: int, recipe: Recipe, placed: set[int]) -> dict[int, Recipe]:
     region, pending = {start: recipe}, [start]
     placed.add(start)
     for node in pending:
@@ -36,7 +37,7 @@ def _grow(edit: RuleEdit, start: int, recipe: Recipe, placed: set[int]) -> dict[
     return region
 
 
-def _neighbours(edit: RuleEdit, node: int, recipe: Recipe, placed: set[int]) -> Iterator[tuple[int, Recipe]]:
+def _neighbours(edit: Edit, node: int, recipe: Recipe, placed: set[int]) -> Iterator[tuple[int, Recipe]]:
     """The nodes not yet placed that could exchange an image with this one in the new layout."""
 
     def recipe_of(other: int) -> Recipe | None:
@@ -52,7 +53,7 @@ def _neighbours(edit: RuleEdit, node: int, recipe: Recipe, placed: set[int]) -> 
             yield consumer, found
 
 
-def _count_transposes(edit: RuleEdit, region: Mapping[int, Recipe], converted: Mapping[int, Recipe]) -> int:
+def _count_transposes(edit: Edit, region: Mapping[int, Recipe], converted: Mapping[int, Recipe]) -> int:
     """How many of the images that the region touches would be needed in both layouts."""
     images: dict[Tensor, Move] = {}
     for node, recipe in region.items():
@@ -61,7 +62,7 @@ def _count_transposes(edit: RuleEdit, region: Mapping[int, Recipe], converted: M
     return sum(_needs_transpose(edit, image, move, converted) for image, move in images.items())
 
 
-def _needs_transpose(edit: RuleEdit, image: Tensor, move: Move, converted: Mapping[int, Recipe]) -> bool:
+def _needs_transpose(edit: Edit, image: Tensor, move: Move, converted: Mapping[int, Recipe]) -> bool:
     producer, port = image
     if edit.constant(image) is not None or move.as_reshape(edit.shape(image)) is not None:
         return False

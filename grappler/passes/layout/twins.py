@@ -6,9 +6,8 @@ So every name keeps its value. Twins read each other, and the Transposes that no
 import numpy as np
 
 from grappler.graph.core import Edit, Tensor
-from grappler.graph.facts import Shape
 from grappler.graph.kinds import Kind
-from grappler.passes.base.rules import RuleEdit
+from grappler.ops.facts import Shape
 from grappler.passes.layout.axes import Move, reshape_target
 from grappler.passes.layout.recipes import Recipe
 from grappler.schema import dtypes
@@ -31,10 +30,10 @@ def is_transpose(edit: Edit, node: int, move: Move) -> bool:
 
 
 class Twins:
-    def __init__(self, edit: RuleEdit) -> None:
+    def __init__(self, edit: Edit, layout: str) -> None:
         self._edit = edit
         self._twins: dict[tuple[Tensor, Move], Tensor] = {}
-        self._suffix = f"/{edit.context.settings.layout}"
+        self._suffix = f"/{layout}"
 
     def convert(self, node: int, recipe: Recipe) -> int:
         """Returns the node that now does the work."""

@@ -1,11 +1,11 @@
 """Removes control flow whose course is known, and the parts of loops that nothing reads."""
 
 from grappler.graph.core import Graph
-from grappler.passes.base.context import Context
 from grappler.passes.loop import functional, stacks
 from grappler.passes.loop.frames import skip_idle_loops
 from grappler.passes.loop.switches import remove_dead_branches
 from grappler.passes.loop.variables import drop_unread_variables
+from grappler.rewrite.context import Context
 from grappler_core.flags import NAMES_FUNCTION, SWITCH
 
 

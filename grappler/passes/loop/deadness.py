@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from grappler.graph.core import Edit, Graph, Tensor
-from grappler.graph.traits import SENDS
+from grappler.ops.traits import SENDS
 from grappler_core.flags import FED, FETCHABLE, MERGE, NAMED, NEXT_ITERATION
 
 

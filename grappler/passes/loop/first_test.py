@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from grappler.graph.core import Edit, Graph, Tensor
-from grappler.graph.evaluators import evaluate
-from grappler.graph.traits import op_set
+from grappler.ops.evaluators import evaluate
+from grappler.ops.traits import op_set
 from grappler.schema.dtypes import Array
 
 MAX_DEPTH = 8  # of the expression

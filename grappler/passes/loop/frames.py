@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from grappler.graph.core import Edit, Graph
-from grappler.graph.traits import ENTERS
-from grappler.passes.base.context import Context
+from grappler.ops.traits import ENTERS
 from grappler.passes.loop.deadness import Deadness, drop_unneeded, producers_of
 from grappler.passes.loop.first_test import fails_at_once
+from grappler.rewrite.context import Context
 from grappler.schema.dtypes import Array
 from grappler_core import ordering
 from grappler_core.flags import EFFECT, FED, GATES, NEXT_ITERATION, OPAQUE
@@ -16,12 +16,12 @@ def skip_idle_loops(graph: Graph, context: Context) -> Graph:
     """Each Exit becomes an Identity of what its variable starts with."""
     if not (tests := graph.with_ops({"LoopCond"})):
         return graph
-    edit, watched = Edit(graph), context.watched(graph)
+    edit = Edit(graph)
     for test in tests:  # an outer loop comes before those in its body
         if edit.is_rewritable(test) and _is_idle(edit, test) and (nodes := _skip(edit, test)):
-            context.hits["skip_idle_loop"] += 1
-            if watched is not None and watched in nodes:
-                context.note_edited("is skipped: its loop never runs", edit, watched)
+            context.trace.hits["skip_idle_loop"] += 1
+            for node in nodes:
+                context.trace.changed(edit, node, "is skipped: its loop never runs")
     return edit.commit()
 
 

@@ -2,9 +2,9 @@
 
 from grappler.functions.calls import functions_run
 from grappler.functions.function import Function
-from grappler.graph.traits import CASES, IFS, WHILES
-from grappler.passes.base.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
+from grappler.ops.traits import CASES, IFS, WHILES
 from grappler.passes.loop.first_test import fails_at_once
+from grappler.rewrite.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
 from grappler_core.flags import EFFECT
 from grappler_core.prune import close_fanin

@@ -6,10 +6,8 @@ the Merge has to go on leading back to it.
 
 import numpy as np
 
-from grappler.graph.core import Tensor
-from grappler.graph.traits import ENTERS, EXITS
-from grappler.passes.base.rules import RuleEdit
-from grappler.passes.base.versions import has_op
+from grappler.graph.core import Edit, Tensor
+from grappler.ops.traits import ENTERS, EXITS
 from grappler.passes.loop.deadness import Deadness, is_back_edge, producers_of
 from grappler.schema import dtypes
 from grappler_core import ordering
@@ -18,8 +16,8 @@ from grappler_core.flags import EFFECT, FETCHABLE, GATES, MERGE, NAMED, REF_OUTP
 MAX_NODES_SEARCHED = 256  # for a side effect behind the live branch; failing to find it costs one control edge
 
 
-def pass_on(edit: RuleEdit, node: int, tensor: Tensor) -> None:
-    """`Edit.forward`, also for a node that hands on a reference, which its consumers may assign to."""
+def pass_on(edit: Edit, node: int, tensor: Tensor) -> None:
+    """`ordering.forward`, also for a node that hands on a reference, which its consumers may assign to."""
     if not edit.has(node, REF_OUTPUT):
         ordering.forward(edit, node, tensor)
         return
@@ -29,8 +27,8 @@ def pass_on(edit: RuleEdit, node: int, tensor: Tensor) -> None:
 
 
 class MergeCutter:
-    def __init__(self, edit: RuleEdit, dead: Deadness) -> None:
-        self._edit, self._graph, self._dead = edit, edit.graph, dead
+    def __init__(self, edit: Edit, dead: Deadness, has_identity_n: bool) -> None:
+        self._edit, self._graph, self._dead, self._has_identity_n = edit, edit.graph, dead, has_identity_n
         # Those with control flow, or a side effect, at or behind them. The branching that is about to go is left out.
         self._gated: set[int] = set()
         self._after_effect: set[int] = set()
@@ -102,7 +100,7 @@ class MergeCutter:
         may_be_dead = any(control in self._gated or control in self._dead.nodes for control in controls)
         stays = len(slots) > 1 or may_be_dead
         needs_index = edit.has(node, FETCHABLE | NAMED) or any(port for _, _, port in edit.consumers(node))
-        if needs_index and (stays or edit.has(node, REF_OUTPUT) or not has_op(edit.context, "IdentityN")):
+        if needs_index and (stays or edit.has(node, REF_OUTPUT) or not self._has_identity_n):
             return False
 
         live = [edit.input(node, slot) for slot in slots]

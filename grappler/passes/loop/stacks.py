@@ -1,7 +1,7 @@
 """The stacks that v1 loops fill for their gradients, once no gradient is left to empty them."""
 
-from grappler.graph.traits import ENTERS, op_set
-from grappler.passes.base.rules import Decline, Forward, Outcome, RuleEdit, RuleTable
+from grappler.ops.traits import ENTERS, op_set
+from grappler.rewrite.rules import Decline, Forward, Outcome, RuleEdit, RuleTable
 from grappler_core.flags import FED, FETCHABLE, NAMED
 
 RULES = RuleTable()

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from grappler.graph.core import Graph, Tensor
-from grappler.graph.traits import op_set
-from grappler.passes.base.context import Context
-from grappler.passes.base.rules import RuleEdit
+from grappler.graph.core import Edit, Graph, Tensor
+from grappler.ops.traits import op_set
 from grappler.passes.loop.deadness import Deadness, drop_unneeded
 from grappler.passes.loop.merges import MergeCutter, pass_on
+from grappler.rewrite.context import Context
+from grappler.rewrite.versions import has_op
 from grappler_core import ordering
 from grappler_core.flags import MERGE, ROLES
 
@@ -15,7 +15,7 @@ SWITCHES = op_set("Switch RefSwitch")
 
 
 def remove_dead_branches(graph: Graph, context: Context) -> Graph:
-    edit = RuleEdit(graph, context)
+    edit = context.edit(graph)
     if not (taken := _known_ports(edit)):
         return graph
     dead = Deadness(graph, taken, range(min(taken), graph.n_nodes))
@@ -23,24 +23,26 @@ def remove_dead_branches(graph: Graph, context: Context) -> Graph:
     if not all(dead.holds_for(tensor) for node in dead.nodes.intersection(merges) for tensor in graph.inputs(node)):
         return graph  # a loop that runs although one of its variables starts dead
 
-    cutter = MergeCutter(edit, dead)
+    cutter = MergeCutter(edit, dead, has_op(context, "IdentityN"))
     cut = [node for node in merges if node not in dead.nodes and cutter.cut(node)]
     drop_unneeded(edit, dead.nodes)
     removed = [node for node, port in taken.items() if node not in dead.nodes and _remove_switch(edit, node, port)]
     n_dropped = sum(map(edit.is_dropped, dead.nodes))
     if not (cut or removed or n_dropped):
         return graph
-    context.hits.update(+Counter(cut_merge=len(cut), remove_switch=len(removed), drop_dead_node=n_dropped))
+    context.trace.hits.update(+Counter(cut_merge=len(cut), remove_switch=len(removed), drop_dead_node=n_dropped))
     edit.sweep()
-    if (watched := context.watched(graph)) in dead.nodes:
-        is_gone = edit.is_dropped(watched)
-        context.note("is dropped: its branch is never taken" if is_gone else "stays, though its branch is never taken")
-    elif watched is not None and watched in (*cut, *removed):
-        context.note_edited("is bypassed: the same branch is always taken", edit, watched)
+    for node in context.trace.subjects(graph):
+        if node in dead.nodes and edit.is_dropped(node):
+            context.trace.changed(edit, node, "is dropped: its branch is never taken")
+        elif node in dead.nodes:
+            context.trace.stays(edit, node, "its branch is never taken, but it is kept or a kept node reads it")
+        elif node in cut or node in removed:
+            context.trace.changed(edit, node, "is bypassed: the same branch is always taken")
     return edit.commit()
 
 
-def _known_ports(edit: RuleEdit) -> dict[int, int]:
+def _known_ports(edit: Edit) -> dict[int, int]:
     """The port that each Switch takes, where that is known. Those of loops are left to `frames`."""
     taken: dict[int, int] = {}
     values: dict[Tensor, int | None] = {}
@@ -53,7 +55,7 @@ def _known_ports(edit: RuleEdit) -> dict[int, int]:
     return taken
 
 
-def _value_of(edit: RuleEdit, predicate: Tensor) -> int | None:
+def _value_of(edit: Edit, predicate: Tensor) -> int | None:
     source, port = _origin(edit, predicate)
     if edit.op(source) == "LoopCond":
         return None
@@ -65,13 +67,13 @@ def _value_of(edit: RuleEdit, predicate: Tensor) -> int | None:
     return int(fact.elements == (True,)) if fact.shape == () and fact.elements in ((False,), (True,)) else None
 
 
-def _origin(edit: RuleEdit, tensor: Tensor) -> Tensor:
+def _origin(edit: Edit, tensor: Tensor) -> Tensor:
     while (identity := edit.producer(tensor, {"Identity"})) is not None:
         tensor = edit.input(identity, 0)
     return tensor
 
 
-def _remove_switch(edit: RuleEdit, node: int, taken: int) -> bool:
+def _remove_switch(edit: Edit, node: int, taken: int) -> bool:
     """It stays while it can be fetched, or a dead node that must stay reads it."""
     if edit.is_dropped(node) or edit.has(node, ROLES) or any(port != taken for _, _, port in edit.consumers(node)):
         return False

@@ -7,25 +7,28 @@ from grappler.functions.calls import with_functions
 from grappler.functions.cloning import clone
 from grappler.functions.function import Function
 from grappler.graph.core import Edit, Graph
-from grappler.graph.traits import WHILES
-from grappler.passes.base.context import Context
+from grappler.ops.traits import WHILES
+from grappler.rewrite.context import Context
 from grappler.schema import dtypes
 from grappler_core import ordering
 from grappler_core.flags import ROLES
 from grappler_core.prune import close_fanin
 
 
+class _Narrowed(dict[tuple[object, ...], list[str]]):
+    """The names of a new cond and body, by the old ones and the variables that stay."""
+
+
 def drop_unread_variables(graph: Graph, context: Context) -> Graph:
     # The gradient of a While reads its lists, and finds its variables by position.
     if context.module.differentiable or not (loops := graph.with_ops(WHILES)):
         return graph
-    edit, watched = Edit(graph), context.watched(graph)
+    edit = Edit(graph)
     for node in reversed(loops):  # a later loop may be all that reads an earlier one
         if edit.is_rewritable(node) and not edit.has(node, ROLES) and (n_dropped := _narrow(edit, node, context)):
             edit.sweep()
-            context.hits["drop_loop_variable"] += n_dropped
-            if node == watched:
-                context.note(f"loses the loop variables that nothing reads: {n_dropped}")
+            context.trace.hits["drop_loop_variable"] += n_dropped
+            context.trace.changed(edit, node, f"loses the loop variables that nothing reads: {n_dropped}")
     return edit.commit()
 
 
@@ -43,7 +46,7 @@ def _narrow(edit: Edit, node: int, context: Context) -> int:
     if not 0 < len(kept) < len(inputs) or not all(map(_may_be_copied, functions)):
         return 0
 
-    known: dict[object, list[str]] = context.memory.setdefault(__name__, {})
+    known = context.cache(_Narrowed)
     if (key := (cond, body, *kept)) not in known:
         known[key] = [
             clone(library, function, "narrowed", _narrowed(_body_of(function), kept, results), kept, results).name

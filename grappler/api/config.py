@@ -1,0 +1,110 @@
+"""Options, and TensorFlow's RewriterConfig, to a Plan of passes."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from grappler import protos
+from grappler.api.options import Options
+from grappler.errors import InputError
+from grappler.formats import detection, text
+from grappler.formats.mapped import MappedFile
+from grappler.passes.driver import Plan
+from grappler.passes.table import PASSES, passes_named
+from grappler.rewrite.context import Settings
+from grappler.schema.messages import Message, convert
+
+_DEFAULT, _ON, _OFF, _AGGRESSIVE = range(4)
+_NHWC_TO_NCHW = 2
+_TENSORFLOW_ROUNDS, _TENSORFLOW_MIN_NODES = 2, 4
+
+# TensorFlow's passes that we lack, with their toggles.
+_LACKING = {
+    "remap": "remapping",
+    "memory": None,
+    "autoparallel": None,
+    "tfg_optimizer": None,
+    "implementation_selector": "implementation_selector",
+    "pin_to_host": "pin_to_host_optimization",
+    "scoped_allocator": "scoped_allocator_optimization",
+    **{
+        f"auto_mixed_precision{kind}": f"auto_mixed_precision{kind}"
+        for kind in ("", "_cpu", "_mkl", "_onednn_bfloat16")
+    },
+}
+
+
+def make_plan(options: Options, notes: list[str]) -> Plan:
+    skipped = passes_named(*options.skip)
+    if options.config is not None and options.passes is not None:
+        raise InputError("give either passes or a config, not both")
+    if options.config is not None:
+        plan = _plan_of_config(_rewriter_config(options.config, notes), notes)
+    elif options.passes is not None:
+        plan = Plan(passes_named(*options.passes), n_rounds=1)
+    else:
+        plan = Plan(tuple([entry for entry in PASSES if entry.by_default]))
+    passes = [entry for entry in plan.passes if entry not in skipped]
+    if options.layout and all(entry.name != "layout" for entry in passes):
+        passes += passes_named("layout")
+    settings = Settings(
+        aggressive=frozenset(entry.name for entry in passes) if options.aggressive else plan.settings.aggressive,
+        erase_noinline=options.erase_noinline or plan.settings.erase_noinline,
+        layout=options.layout or plan.settings.layout,
+        one_device=options.freeze,
+    )
+    return replace(plan, passes=tuple(passes), settings=settings)
+
+
+def _rewriter_config(config: Any, notes: list[str]) -> Message:
+    if isinstance(path := config, Path):
+        config = _read_config(path)
+        if not config.ByteSize():
+            notes.append(f"{path} sets nothing, so the default passes run")
+    if config.DESCRIPTOR.name == "ConfigProto":
+        config = config.graph_options.rewrite_options
+    if config.DESCRIPTOR.name != "RewriterConfig":
+        raise InputError(f"a config is a RewriterConfig or a ConfigProto, not a {config.DESCRIPTOR.name}")
+    return convert(config, protos.RewriterConfig)
+
+
+def _read_config(path: Path) -> Message:
+    data = MappedFile(path).data
+    source = text.decode(data, detection.text_encoding(data) or "utf-8", str(path))
+    is_session_config = detection.first_field(source) in protos.ConfigProto.DESCRIPTOR.fields_by_name
+    return text.parse(source, protos.ConfigProto if is_session_config else protos.RewriterConfig, str(path))
+
+
+def _plan_of_config(config: Message, notes: list[str]) -> Plan:
+    if config.disable_meta_optimizer:
+        return Plan(())
+    toggles = {entry.name: getattr(config, entry.toggle) for entry in PASSES if entry.toggle}
+    toggles["pruning"] = _OFF if config.disable_model_pruning else _DEFAULT
+    if toggles["arithmetic"] == _OFF:
+        toggles["common_subgraph_elimination"] = _OFF
+    if config.cpu_layout_conversion and toggles["layout"] == _DEFAULT:
+        toggles["layout"] = _ON
+
+    lacking = [name for name in config.optimizers if name in _LACKING]
+    if config.optimizers:
+        passes = passes_named(*(name for name in config.optimizers if name not in _LACKING))
+    else:
+        passes = tuple([p for p in PASSES if toggles[p.name] != _OFF and (p.by_default or toggles[p.name] != _DEFAULT)])
+        lacking += [
+            name for name, toggle in _LACKING.items() if toggle and getattr(config, toggle) in (_ON, _AGGRESSIVE)
+        ]
+        lacking += ["memory"] * (config.memory_optimization > 1) + ["autoparallel"] * config.auto_parallel.enable
+    lacking += [optimizer.name for optimizer in config.custom_optimizers]
+    notes += [f"the config asks for the pass {name!r}, which grappler lacks; it is skipped" for name in lacking]
+
+    aggressive = frozenset(name for name, toggle in toggles.items() if toggle == _AGGRESSIVE)
+    return Plan(
+        passes,
+        n_rounds=config.meta_optimizer_iterations or (_TENSORFLOW_ROUNDS if config.optimizers else None),
+        min_graph_nodes=config.min_graph_nodes or _TENSORFLOW_MIN_NODES,
+        settings=Settings(
+            aggressive=aggressive,
+            erase_noinline="function" in aggressive,
+            layout="NCHW" if config.cpu_layout_conversion == _NHWC_TO_NCHW else "NHWC",
+        ),
+    )

@@ -1,0 +1,139 @@
+"""The options of `optimize`, declared once for the library, the command line and batch manifests."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from grappler.errors import InputError
+from grappler.formats.model import Container, Format
+from grappler.formats.writing import parse_format
+from grappler.graph.names import suggest
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    """Repeated or comma-separated."""
+    items = [value] if isinstance(value, str) else list(value)
+    if not all(isinstance(item, str) for item in items):
+        raise TypeError
+    return tuple([name for item in items for part in item.split(",") if (name := part.strip())])
+
+
+def _assignments(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [item.partition("=") for item in ([value] if isinstance(value, str) else value)]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise TypeError
+    return {name.strip(): text.strip() for name, _, text in pairs}
+
+
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError
+    return bool(value)
+
+
+def _config(value: Any) -> Any:
+    return value if hasattr(value, "DESCRIPTOR") else Path(value)
+
+
+def _inputs(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else Path(value)
+
+
+def _tolerance(value: Any) -> float:
+    if not 0 <= float(value) < float("inf"):
+        raise ValueError
+    return float(value)
+
+
+def _format(value: Any) -> Format:
+    return parse_format(str(value))
+
+
+def _layout(value: Any) -> str:
+    if value.upper() not in ("NHWC", "NCHW"):
+        raise TypeError
+    return str(value.upper())
+
+
+@dataclass(frozen=True)
+class Spec:
+    convert: Callable[[Any], Any]
+    metavar: str  # empty for a switch
+    help: str
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.convert in (_names, _assignments)
+
+
+def _option(convert: Callable[[Any], Any], metavar: str, help: str, default: Any = ()) -> Any:
+    metadata = {"spec": Spec(convert, metavar, help)}
+    return (
+        field(default_factory=dict, metadata=metadata) if default == {} else field(default=default, metadata=metadata)
+    )
+
+
+@dataclass(frozen=True)
+class Options:
+    fetch: tuple[str, ...] = _option(_names, "NAME", "Outputs to keep. Default: the signatures' outputs, or train_op.")
+    feed: tuple[str, ...] = _option(_names, "NAME", "Tensors that will be fed, besides the placeholders.")
+    keep: tuple[str, ...] = _option(_names, "NAME", "Other nodes to keep, such as init ops.")
+    tags: tuple[str, ...] | None = _option(_names, "TAG", "Only the MetaGraph with these tags. Default: all.", None)
+    signature: tuple[str, ...] = _option(_names, "KEY", "Keep only these signatures, for serving.")
+    passes: tuple[str, ...] | None = _option(_names, "PASS", "Run these passes once, in this order.", None)
+    skip: tuple[str, ...] = _option(_names, "PASS", "Leave these passes out.")
+    config: Any = _option(_config, "FILE", "A RewriterConfig or ConfigProto, as text.", None)
+    erase_noinline: bool = _option(_switch, "", "Inline _noinline functions too.", False)
+    aggressive: bool = _option(_switch, "", "Allow rewrites that change rounding, NaNs or signed zeros.", False)
+    freeze: bool = _option(_switch, "", "Turn variables into constants; drop savers and training nodes.", False)
+    checkpoint: Path | None = _option(Path, "PREFIX", "The variables' values. Default: the model's own.", None)
+    format: Format | None = _option(
+        _format, "FORMAT", "What will be written: graphdef, metagraph or saved_model; add _text for text.", None
+    )
+    layout: str | None = _option(_layout, "NHWC|NCHW", "Convert convolutions and pools to this data format.", None)
+    cut_at: tuple[str, ...] = _option(_names, "TENSOR", "Make an inner tensor an input.")
+    bind: dict[str, Any] = _option(_assignments, "NAME=VALUE", "Make a placeholder a constant.", {})
+    shape: dict[str, Any] = _option(_assignments, "NAME=1,?,3", "Set a placeholder's shape; ? is unknown.", {})
+    verify: bool = _option(_switch, "", "Run both models in TensorFlow, and fail if they differ.", False)
+    inputs: Path | Mapping[str, Any] | None = _option(
+        _inputs, "FILE.npz", "Verify on these inputs, by signature key or tensor name. Default: random ones.", None
+    )
+    tolerance: float | None = _option(
+        _tolerance, "NUMBER", "The relative error that verifying accepts. Default: 1e-4, more for 16-bit floats.", None
+    )
+    allow_side_effects: bool = _option(_switch, "", "Verify even a model that writes files or calls out.", False)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Options":
+        """From what a user gave. None stands for the default."""
+        converted = {}
+        for name, value in values.items():
+            if name not in SPECS:
+                raise InputError(f"unknown option {name!r}{suggest(name, SPECS)}")
+            try:
+                if value is not None:
+                    converted[name] = SPECS[name].convert(value)
+            except InputError:
+                raise
+            except (TypeError, ValueError, AttributeError):
+                raise InputError(
+                    f"the option {name} takes {SPECS[name].metavar or 'true or false'}, not {value!r}"
+                ) from None
+        return cls(**converted)
+
+    @property
+    def for_serving(self) -> bool:
+        """Whether the result need not be trainable."""
+        return bool(self.freeze or self.signature)
+
+    @property
+    def for_graph_def(self) -> bool:
+        """Whether the result will be written without its MetaGraph."""
+        return self.format is not None and self.format.container is Container.GRAPH_DEF
+
+
+SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify`

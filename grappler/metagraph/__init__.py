@@ -1,1 +1,0 @@
-"""What a MetaGraph says about its graph: signatures, collections, the saver and the object graph."""

@@ -1,1 +1,0 @@
-"""What passes share: their context, and the driver for rules."""

@@ -1,0 +1,1 @@
+"""What an optimization did: as data, and as HTML that needs no network and no script."""

@@ -1,0 +1,63 @@
+"""What an optimization did, as plain data. docs/reference.md describes each field."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from grappler._version import __version__
+from grappler.program.program import Program
+from grappler.program.survey import hint_at_outputs, list_constants
+from grappler.rewrite.context import Context
+from grappler.wording import format_bytes
+
+FORMAT_VERSION = 1
+N_LARGEST_CONSTANTS = 10
+
+
+def make_report(programs: list[Program], contexts: list[Context], n_bytes_after: int, seconds: float) -> dict[str, Any]:
+    from grappler.passes.function import list_remaining_calls
+
+    ops_before: Counter[str] = sum((program.module.count_ops_read() for program in programs), Counter())
+    ops_after: Counter[str] = sum((program.module.count_ops() for program in programs), Counter())
+    constants = [constant for program in programs for constant in list_constants(program.module, N_LARGEST_CONSTANTS)]
+    model = programs[0].file
+    if unfetched := next((program for program in programs if not program.has_fetches), None):
+        hint = hint_at_outputs(unfetched.module.top.graph)
+        model.notes.append(f"no output is known, so every node stays fetchable{hint}")
+    return {
+        "version": FORMAT_VERSION,
+        "grappler_version": __version__,
+        "input": None if model.path is None else str(model.path),
+        "nodes_before": ops_before.total(),
+        "nodes_after": ops_after.total(),
+        "bytes_before": sum(len(chunk) for program in programs for chunk in program.source.chunks),
+        "bytes_after": n_bytes_after,
+        "seconds": seconds,
+        "passes": [run for context in contexts for run in _runs(context)],
+        "inputs": {key: tensor for program in reversed(programs) for key, tensor in program.inputs.items()},
+        "outputs": {key: tensor for program in reversed(programs) for key, tensor in program.outputs.items()},
+        "ops_before": dict(ops_before.most_common()),
+        "ops_after": dict(ops_after.most_common()),
+        "largest_constants": sorted(constants, key=lambda constant: -constant["bytes"])[:N_LARGEST_CONSTANTS],
+        "calls_not_inlined": [call for context in contexts for call in list_remaining_calls(context)],
+        "notes": model.notes,
+    }
+
+
+def _runs(context: Context) -> list[dict[str, Any]]:
+    """Functions that were never reachable count as dropped by the first."""
+    runs = [asdict(run) for run in context.trace.runs]
+    return [{**first, "nodes_before": context.module.n_nodes_read} for first in runs[:1]] + runs[1:]
+
+
+def comparison_rows(report: dict[str, Any], max_ops: int) -> list[tuple[str, Any, Any]]:
+    """(label, before, after): the ops that changed most, the others together, then all nodes and bytes."""
+    before, after = report["ops_before"], report["ops_after"]
+    counts = [(op, before.get(op, 0), after.get(op, 0)) for op in before | after]
+    counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1], row[0]))
+    rows: list[tuple[str, Any, Any]] = [*counts[:max_ops]]
+    if rest := counts[max_ops:]:
+        rows.append((f"{len(rest)} other ops", sum(row[1] for row in rest), sum(row[2] for row in rest)))
+    rows.append(("nodes", report["nodes_before"], report["nodes_after"]))
+    rows.append(("bytes", format_bytes(report["bytes_before"]), format_bytes(report["bytes_after"])))
+    return rows

@@ -1,0 +1,45 @@
+"""A batch's page: a row for each model, with a link to its report."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import quote
+
+from grappler.reports.markup import Content, tag
+from grappler.reports.parts import change, figure, format_seconds, headline, page, section, table
+from grappler.wording import format_bytes
+
+
+def render_index(records: list[dict[str, Any]], out_dir: PurePath) -> str:
+    """`records` are the lines of the summary. `out_dir` leads from this page's folder to the batch's."""
+    failed = [record for record in records if record["status"] == "failed"]
+    done = [record for record in records if record["status"] != "failed"]
+    n_skipped = sum(record["status"] == "skipped" for record in done)
+
+    def totals(quantity: str) -> tuple[int, int]:
+        return sum(r[f"{quantity}_before"] for r in done), sum(r[f"{quantity}_after"] for r in done)
+
+    remark = tag("span", f"{n_skipped:,} skipped, {len(failed):,} failed", class_="failed" if failed else "faint")
+    failures = [(record["input"], tag("span", record["error"], class_="failed")) for record in failed]
+    headers = ("model", "status", "nodes before", "after", "change", "size before", "after", "time")
+    rows = [_row(record, out_dir) for record in done]
+    return page(
+        "batch report",
+        "1 model" if len(records) == 1 else f"{len(records):,} models",
+        headline(totals("nodes"), totals("bytes"), figure("Models", f"{len(done) - n_skipped:,} optimized", remark)),
+        section("Failures", table(("model", "reason"), failures)) if failures else None,
+        section("Models", table(headers, rows, numeric=range(1, len(headers)))) if rows else None,
+    )
+
+
+def _row(record: dict[str, Any], out_dir: PurePath) -> Sequence[Content | int]:
+    return (
+        tag("a", record["output"], title=record["input"], href=quote(bytes(out_dir / record["page"]))),
+        tag("span", record["status"], class_=record["status"]),
+        record["nodes_before"],
+        record["nodes_after"],
+        change(record["nodes_before"], record["nodes_after"]),
+        format_bytes(record["bytes_before"]),
+        format_bytes(record["bytes_after"]),
+        format_seconds(record["seconds"]),
+    )

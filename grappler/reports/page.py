@@ -1,0 +1,76 @@
+"""One model's report, as a page and as a notebook's table."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from grappler.reports.chart import pass_chart
+from grappler.reports.data import comparison_rows
+from grappler.reports.markup import Content, Element, render, tag
+from grappler.reports.parts import change, figure, format_seconds, headline, page, section, table
+from grappler.wording import format_bytes, format_shape
+
+MAX_OPEN_ROWS = 12
+
+
+def render_report(report: dict[str, Any]) -> str:
+    runs = report["passes"]
+    in_passes = f"{format_seconds(sum(run['seconds'] for run in runs))} in passes"
+    return page(
+        "optimization report",
+        report["input"] or "A model in memory",
+        headline(
+            (report["nodes_before"], report["nodes_after"]),
+            (report["bytes_before"], report["bytes_after"]),
+            figure("Time", format_seconds(report["seconds"]), tag("span", in_passes, class_="faint")),
+        ),
+        section("Notes", _list(report["notes"])) if report["notes"] else None,
+        section("Verification", _list([verdict["summary"]])) if (verdict := report.get("verification")) else None,
+        section("Passes", pass_chart(runs)) if runs else None,
+        _ops(report),
+        _constants(report["largest_constants"]),
+        _calls(report["calls_not_inlined"]),
+    )
+
+
+def render_summary(report: dict[str, Any]) -> str:
+    """It brings no style, so that it takes the notebook's and changes nothing else there."""
+    comparison = table(("op", "before", "after"), comparison_rows(report, MAX_OPEN_ROWS))
+    return render(tag("div", comparison, _list(report["notes"]) if report["notes"] else None))
+
+
+def _list(notes: list[str]) -> Element:
+    return tag("ul", *(tag("li", note) for note in notes))
+
+
+def _ops(report: dict[str, Any]) -> Element:
+    n_ops = len(report["ops_before"] | report["ops_after"])
+    rows = [(op, before, after, change(before, after)) for op, before, after in comparison_rows(report, n_ops)[:n_ops]]
+    return _table_section("Ops", ("op", "before", "after", "change"), rows, numeric=(1, 2, 3))
+
+
+def _constants(constants: list[dict[str, Any]]) -> Element:
+    rows = [
+        (_node(c["name"], c["in_function"]), f"{c['dtype']} {format_shape(c['shape'])}", format_bytes(c["bytes"]))
+        for c in constants
+    ]
+    return _table_section("Largest constants", ("node", "type", "size"), rows, numeric=(1, 2))
+
+
+def _calls(calls: list[dict[str, str]]) -> Element:
+    rows = [(_node(call["node"], call["in_function"]), tag("code", call["function"]), call["reason"]) for call in calls]
+    return _table_section("Calls not inlined", ("node", "function", "why"), rows)
+
+
+def _node(name: str, function: str) -> Element:
+    return tag("div", tag("code", name), tag("small", f"in {function}") if function else None)
+
+
+def _table_section(
+    heading: str, headers: Sequence[str], rows: Sequence[Sequence[Content | int]], numeric: Container[int] = ()
+) -> Element:
+    """The first rows, and the rest a click away."""
+    if not rows:
+        return section(heading, tag("p", "None.", class_="faint"))
+    rest = rows[MAX_OPEN_ROWS:]
+    folded = tag("details", tag("summary", f"{len(rest):,} more"), table(headers, rest, numeric)) if rest else None
+    return section(heading, table(headers, rows[:MAX_OPEN_ROWS], numeric), folded)

@@ -1,0 +1,23 @@
+"""What to compare, and on which inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    """Each field is the option of the same name."""
+
+    fetch: tuple[str, ...]
+    feed: tuple[str, ...]
+    tags: tuple[str, ...] | None
+    signature: tuple[str, ...]
+    checkpoint: Path | None
+    cut_at: tuple[str, ...]
+    bind: Mapping[str, Any]
+    shape: Mapping[str, Any]
+    inputs: Path | Mapping[str, Any] | None
+    tolerance: float | None
+    allow_side_effects: bool
