@@ -7,6 +7,7 @@ from support.graphs import Optimized, assert_same, check, flag, floats, new_grap
 
 IMAGE = (2, 5, 5, 4)
 ALONE = {"passes": ["fold_batch_norms"]}
+ROUNDING = 1e-5  # a scaled filter rounds differently
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +35,9 @@ def conv(x, weights=None, **attrs):
     return tf.nn.conv2d(x, noise(3, 3, 4, 5) if weights is None else weights, 1, "SAME", **attrs)
 
 
-def check_on(shape, build, **options):
+def check_on(shape, build, tolerance=ROUNDING, **options):
     x = floats(shape)
-    return check(build(x), {x: noise(*shape)}, **options)
+    return check(build(x), {x: noise(*shape)}, tolerance=tolerance, **options)
 
 
 def computing_ops(optimized):
@@ -89,7 +90,8 @@ def test_folds_global_normalization(graph, is_scaled):
     gamma, beta, mean, variance = statistics(5)
     expected = tf.nn.batch_normalization(conv(noise(*IMAGE)), mean, variance, beta, gamma if is_scaled else None, 0.25)
     with v1.Session() as session:
-        assert_same(*session.run([expected, *tf.import_graph_def(optimized.graph_def, return_elements=["norm:0"])]))
+        (actual,) = tf.import_graph_def(optimized.graph_def, return_elements=["norm:0"])
+        assert_same(*session.run([expected, actual]), ROUNDING)
 
 
 def test_folds_any_chain_with_constants_on_either_side():
@@ -133,7 +135,7 @@ def test_epsilon_survives_a_later_scale():
 def test_zero_scale_keeps_nans():
     x = floats((3, 2))
     feed = {x: [[np.inf, 1], [np.nan, 1], [1, 2]]}
-    assert n_folds(check((x @ noise(2, 2)) * np.array([0, -2], "f"), feed)) == 1
+    assert n_folds(check((x @ noise(2, 2)) * np.array([0, -2], "f") + noise(2), feed, tolerance=ROUNDING)) == 1
 
 
 def read_twice(y):
@@ -162,7 +164,7 @@ DECLINED = {
 
 @pytest.mark.parametrize("name", DECLINED)
 def test_declines(name):
-    assert n_folds(check_on(IMAGE, DECLINED[name], **ALONE)) == 0
+    assert n_folds(check_on(IMAGE, DECLINED[name], tolerance=0, **ALONE)) == 0
 
 
 @pytest.mark.parametrize("fetch", ["conv:0", "norm:1"])
@@ -217,7 +219,8 @@ def test_folds_in_loops_and_branches():
         return fused(conv(y, noise(3, 3, 4, 4)) + noise(4))[0]
 
     _, looped = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, block(y)), (0, x))
-    optimized = check(tf.cond(p, lambda: block(looped), lambda: x), [{x: noise(*IMAGE), p: b} for b in (True, False)])
+    feeds = [{x: noise(*IMAGE), p: b} for b in (True, False)]
+    optimized = check(tf.cond(p, lambda: block(looped), lambda: x), feeds, tolerance=ROUNDING)
     assert (n_folds(optimized), optimized.ops["FusedBatchNormV3"]) == (2, 0)
 
 
@@ -234,4 +237,5 @@ def test_control_inputs_of_folded_nodes_carry_over():
         y *= noise(5)
     with tf.control_dependencies([y := y + noise(5)]):
         count = counter.read_value()
-    assert n_folds(check([y, count], {x: noise(*IMAGE)}, init=[counter.initializer], **ALONE)) == 1
+    optimized = check([y, count], {x: noise(*IMAGE)}, init=[counter.initializer], tolerance=ROUNDING, **ALONE)
+    assert n_folds(optimized) == 1

@@ -49,21 +49,37 @@ class Optimized:
         return list(self.nodes[name].input)
 
 
-def assert_same(expected, actual, tolerance=1e-5):
+def assert_same(expected, actual, tolerance=0):
+    """The two have the same dtypes, shapes and bits. All NaNs count as one.
+
+    With a `tolerance`, each float may be off by that fraction of itself, or of 1 if it is smaller: the terms of a sum
+    that cancels are about that large in these tests. Infinities and NaNs must still be equal.
+    """
     for want, got in zip(tf.nest.flatten(expected), tf.nest.flatten(actual), strict=True):
         want, got = np.asarray(want), np.asarray(got)
         assert (want.dtype, want.shape) == (got.dtype, got.shape)
-        if want.dtype.kind in "fc":
-            scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale)
+        if want.dtype.kind == "c":
+            assert_same([want.real, want.imag], [got.real, got.imag], tolerance)
+        elif want.dtype.kind == "f" or "float" in want.dtype.name:  # numpy gives bfloat16 no kind
+            _assert_same_floats(want.astype(np.float64), got.astype(np.float64), tolerance)
         else:
             np.testing.assert_array_equal(got, want)
 
 
-def check(outputs, feeds=({},), *, init=(), tolerance=1e-5, **options):
+def _assert_same_floats(want, got, tolerance):
+    is_same = (np.isnan(want) & np.isnan(got)) | (want.view(np.uint64) == got.view(np.uint64))
+    if tolerance:
+        with np.errstate(invalid="ignore"):
+            is_near = np.abs(got - want) <= tolerance * np.maximum(np.abs(want), 1)
+        is_same |= is_near & np.isfinite(want) & (want != got)  # what is equal and not the same is a zero's sign
+    assert is_same.all(), f"expected {want[~is_same]}, got {got[~is_same]}"
+
+
+def check(outputs, feeds=({},), *, init=(), tolerance=0, **options):
     """Optimize the graph of `outputs` with these options, and compare the two on each feed dict.
 
     Each output is fetched through an Identity named out, out_1, ..., so that it is free to be rewritten.
+    The answers must have the same bits, unless a `tolerance` is given: see `assert_same`.
     `init` ops run before each feed. A second optimization, if by default passes, must change nothing.
     """
     outputs = tf.nest.flatten(outputs)
