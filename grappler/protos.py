@@ -1,6 +1,8 @@
 """TensorFlow's message classes, without TensorFlow. On the wire and as text they equal its own."""
 
-from grappler.schema.messages import message_class as _message_class
+from typing import Any
+
+from grappler.schema import messages
 
 __all__ = [
     "AssetFileDef",
@@ -26,6 +28,16 @@ __all__ = [
     "VariableDef",
     "VersionDef",
 ]
+
+
+def _message_class(name: str) -> Any:
+    """With its nested classes as attributes, which protobuf's pure-Python backend leaves out."""
+    message_class = messages.message_class(name)
+    for nested in message_class.DESCRIPTOR.nested_types:
+        if not hasattr(message_class, nested.name):
+            setattr(message_class, nested.name, _message_class(f"{name}.{nested.name}"))
+    return message_class
+
 
 AssetFileDef = _message_class("AssetFileDef")
 AttrValue = _message_class("AttrValue")
