@@ -38,6 +38,12 @@ def test_iterations(iterations, n_rounds):
     assert len(report["passes"]) == n_rounds
 
 
+def test_custom_optimizer_with_a_built_in_name_runs_last():
+    report = report_with("min_graph_nodes: -1 custom_optimizers { name: 'constfold' } optimizers: 'pruning'")
+    assert [run["name"] for run in report["passes"]][:2] == ["pruning", "constfold"]
+    assert not report["notes"]
+
+
 def test_pass_that_we_lack_is_a_note_and_an_unknown_one_an_error():
     assert "'memory'" in report_with("optimizers: 'memory' optimizers: 'pruning'")["notes"][0]
     with pytest.raises(grappler.GrapplerError, match="unknown pass 'constfolding'"):

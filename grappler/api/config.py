@@ -14,9 +14,12 @@ from grappler.passes.table import PASSES, passes_named
 from grappler.rewrite.context import Settings
 from grappler.schema.messages import Message, convert
 
+NO_PASS = ""  # in a list of optimizers
+
 _DEFAULT, _ON, _OFF, _AGGRESSIVE = range(4)
 _NHWC_TO_NCHW = 2
 _TENSORFLOW_ROUNDS, _TENSORFLOW_MIN_NODES = 2, 4
+_VERIFIERS = ("inter_optimizer_verifier_config", "post_optimization_verifier_config")
 
 # TensorFlow's passes that we lack, with their toggles.
 _LACKING = {
@@ -24,6 +27,8 @@ _LACKING = {
     "memory": None,
     "autoparallel": None,
     "tfg_optimizer": None,
+    "conditional_code_motion": "experimental_conditional_code_motion",
+    "plugin_optimizers": "use_plugin_optimizers",
     "implementation_selector": "implementation_selector",
     "pin_to_host": "pin_to_host_optimization",
     "scoped_allocator": "scoped_allocator_optimization",
@@ -47,7 +52,8 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     passes = [entry for entry in plan.passes if entry not in skipped]
     if options.layout and all(entry.name != "layout" for entry in passes):
         passes += passes_named("layout")
-    settings = Settings(
+    settings = replace(
+        plan.settings,
         aggressive=frozenset(entry.name for entry in passes) if options.aggressive else plan.settings.aggressive,
         erase_noinline=options.erase_noinline or plan.settings.erase_noinline,
         layout=options.layout or plan.settings.layout,
@@ -85,17 +91,12 @@ def _plan_of_config(config: Message, notes: list[str]) -> Plan:
     if config.cpu_layout_conversion and toggles["layout"] == _DEFAULT:
         toggles["layout"] = _ON
 
-    lacking = [name for name in config.optimizers if name in _LACKING]
     if config.optimizers:
-        passes = passes_named(*(name for name in config.optimizers if name not in _LACKING))
+        passes = passes_named(*(name for name in config.optimizers if name != NO_PASS and name not in _LACKING))
     else:
         passes = tuple([p for p in PASSES if toggles[p.name] != _OFF and (p.by_default or toggles[p.name] != _DEFAULT)])
-        lacking += [
-            name for name, toggle in _LACKING.items() if toggle and getattr(config, toggle) in (_ON, _AGGRESSIVE)
-        ]
-        lacking += ["memory"] * (config.memory_optimization > 1) + ["autoparallel"] * config.auto_parallel.enable
-    lacking += [optimizer.name for optimizer in config.custom_optimizers]
-    notes += [f"the config asks for the pass {name!r}, which grappler lacks; it is skipped" for name in lacking]
+    passes += passes_named(*(custom.name for custom in config.custom_optimizers if custom.name in toggles))
+    notes += _notes_on_skipped(config)
 
     aggressive = frozenset(name for name, toggle in toggles.items() if toggle == _AGGRESSIVE)
     return Plan(
@@ -105,6 +106,24 @@ def _plan_of_config(config: Message, notes: list[str]) -> Plan:
         settings=Settings(
             aggressive=aggressive,
             erase_noinline="function" in aggressive,
+            copy_seeded_streams="function" in aggressive,
             layout="NCHW" if config.cpu_layout_conversion == _NHWC_TO_NCHW else "NHWC",
         ),
     )
+
+
+def _notes_on_skipped(config: Message) -> list[str]:
+    lacking = [name for name in config.optimizers if name in _LACKING]
+    if not config.optimizers:  # else TensorFlow too ignores the toggles
+        lacking += [
+            name for name, toggle in _LACKING.items() if toggle and getattr(config, toggle) in (_ON, _AGGRESSIVE)
+        ]
+        lacking += ["memory"] * (config.memory_optimization > 1) + ["autoparallel"] * config.auto_parallel.enable
+    built_in = {entry.name for entry in PASSES}
+    lacking += [custom.name for custom in config.custom_optimizers if custom.name not in built_in]
+    ignored = [name for name in _VERIFIERS if getattr(config, name).structure_verifier == _ON]
+    ignored += ["meta_optimizer_timeout_ms"] * (config.meta_optimizer_timeout_ms > 0)
+    return [
+        *(f"the config asks for the pass {name!r}, which grappler lacks; it is skipped" for name in lacking),
+        *(f"the config sets {name}, which grappler ignores" for name in ignored),
+    ]

@@ -61,11 +61,20 @@ def item_from_meta_graph(id: str, meta_graph: Any, config: ItemConfig | None = N
 
     Raises GrapplerError, with the reason, where TensorFlow would return no item.
     """
+    config = config or ItemConfig()
+    item = build_item(id, meta_graph, config)
+    if not config.assets_directory_override:
+        _check_recorded_assets(meta_graph)
+    return item
+
+
+def build_item(id: str, meta_graph: Any, config: ItemConfig) -> GrapplerItem:
+    """Likewise, for a graph that will not be run here: its assets need not be where it recorded them."""
     if not id:
         raise InputError("an item's id must not be empty")
     if getattr(getattr(meta_graph, "DESCRIPTOR", None), "name", None) != "MetaGraphDef":
         raise InputError(f"an item is built from a MetaGraphDef, not from {type(meta_graph).__name__}")
-    builder = _Builder(meta_graph, config or ItemConfig())
+    builder = _Builder(meta_graph, config)
     builder.item.id = id
     builder.item.graph = type(meta_graph.graph_def).FromString(builder.graph_bytes())
     if builder.plan.settings.erase_noinline:
@@ -141,9 +150,7 @@ class _Builder:
         graph, folder = self._edit.graph, self._config.assets_directory_override
         if not folder:
             for name in self._nodes_of("asset_filepaths"):
-                value = graph.kind(find_tensor(graph, name, "asset")[0]).value
-                for path in () if value is None or value.dtype != object else value.flat:
-                    _check_asset_exists(os.fsdecode(path))
+                find_tensor(graph, name, "asset")
             return
         for asset in collections.parsed_entries(
             self._meta_graph, "saved_model_assets", protos.AssetFileDef, lenient=True
@@ -222,6 +229,14 @@ def _with_defaults(kind: Kind, module: Module) -> Kind:
     written = module.catalog.attr_protos(kind)
     defaults = {attr.name: attr.default_value for attr in kind.signature.op_def.attr if attr.HasField("default_value")}
     return kind if defaults.keys() <= set(written) else module.catalog.kind_of_protos(kind.op, defaults | dict(written))
+
+
+def _check_recorded_assets(meta_graph: Message) -> None:
+    if names := set(map(node_name, collections.node_list(meta_graph, "asset_filepaths"))):
+        for node in meta_graph.graph_def.node:
+            if node.name in names and "value" in node.attr:
+                for path in node.attr["value"].tensor.string_val:
+                    _check_asset_exists(os.fsdecode(path))
 
 
 def _check_asset_exists(path: str) -> None:

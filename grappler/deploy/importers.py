@@ -6,8 +6,13 @@ from contextlib import contextmanager
 from grappler.functions.module import Module
 from grappler.graph.core import Edit
 from grappler.ops.traits import CASES, IFS, WHILES
+from grappler.schema.messages import Message
 
 _LOWERING = "_lower_using_switch_merge"
+
+
+def asks_for_lowering(node_def: Message) -> bool:
+    return _LOWERING in node_def.attr and node_def.attr[_LOWERING].b and node_def.op in IFS | CASES | WHILES
 
 
 def forbid_lowering(module: Module) -> None:
