@@ -1,9 +1,12 @@
 """Protobuf's text format, as editors and other systems save it."""
 
+import json
 import re
+from pathlib import Path
 from typing import Any
 
 from grappler.errors import InputError
+from grappler.formats.mapped import MappedFile
 from grappler.schema.messages import POOL, Message
 
 MAX_TEXT_BYTES = 256 << 20  # parsing takes about a second a megabyte, and many times its size in memory
@@ -12,6 +15,22 @@ _COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*$")
 _LONG_STRING_CHARACTERS = 1 << 14
 _COMMENT_OR_STRING = re.compile(r"""#[^\n]*+|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'""")
 _STRING_PIECE = re.compile(r"(?:[^\\]|\\(?:[0-7]{1,3}|x[0-9A-Fa-f]{1,2}|u\w{4}|U\w{8}|.)){1,4096}+")
+
+
+def read_text(path: Path) -> str:
+    """A text file, such as a config."""
+    return to_text(MappedFile(path).data, str(path))
+
+
+def to_text(data: memoryview, label: str) -> str:
+    """With plain line ends. Bytes that are no UTF-8 become lone surrogates, since a comment may hold any."""
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{label} is text of more than {MAX_TEXT_BYTES >> 20} MiB; save it in binary form")
+    try:
+        text = str(data, json.detect_encoding(bytes(data[:4])), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{label} is no valid {error.encoding.upper()} text: {error.reason}") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def decode(data: memoryview, encoding: str, label: str) -> str:
