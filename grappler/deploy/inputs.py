@@ -12,7 +12,7 @@ from grappler.graph.attributes import shape_proto
 from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.names import find_tensor, node_name, split_name
 from grappler.graph.tensors import MAX_EXPANDED_BYTES
-from grappler.ops.shape_rules.dims import is_known, numbers
+from grappler.ops.dims import is_known, numbers
 from grappler.ops.traits import ENTERS, EXITS, INPUTS
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named

@@ -1,4 +1,4 @@
-"""The shape analysis: a Fact for every tensor, from the rules of `shape_rules`."""
+"""The shape analysis: a Fact for every tensor, from the rules in `ops`."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -22,10 +22,10 @@ class ShapeAnalysis(Dataflow[Kind, Fact]):
     """One for all graphs of a catalog, since what it learns of a kind holds in each."""
 
     def __init__(self, producer_version: int) -> None:
-        from grappler.ops.shape_rules import RULE_ERRORS, SHAPE_RULES  # pruning alone never needs them
+        from grappler.ops.families import infer  # pruning alone never needs the families
 
         super().__init__(UNKNOWN)
-        self._rules, self._rule_errors = SHAPE_RULES, RULE_ERRORS
+        self._infer = infer
         self._empty_shape_is_unknown = producer_version <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     def analyze(self, graph: Graph, given: Given | None = None) -> Facts:
@@ -43,13 +43,7 @@ class ShapeAnalysis(Dataflow[Kind, Fact]):
             return ()
         if kind.op == "Const":
             return (kind.fact,)
-        if (rule := self._rules.get(kind.op)) is None:
-            return ()
-        try:
-            outputs = rule(kind.attrs, *inputs)
-        except self._rule_errors:  # TensorFlow would refuse to run the node
-            return ()
-        facts = (outputs,) if isinstance(outputs, Fact) else outputs
+        facts = self._infer(kind.op, kind.attrs, inputs)
         return list(map(_as_numbers, facts)) if dtypes.BOOL in kind.output_types else facts
 
     def declared_shape(self, kind: Kind) -> Shape:

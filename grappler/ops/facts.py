@@ -9,6 +9,10 @@ TRACKED_TYPES = frozenset({dtypes.INT32, dtypes.INT64, dtypes.BOOL})
 MAX_TRACKED_ELEMENTS = 64
 
 
+class NotModelled(ValueError):
+    """A shape rule or an evaluator declines: TensorFlow rejects the inputs, or we do not model this form of the op."""
+
+
 class Symbol:
     """The unknown size of one dimension, so never negative. The same Symbol is the same size."""
 

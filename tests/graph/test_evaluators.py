@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from grappler.ops.evaluators import EVALUATORS, evaluate
-from grappler.ops.shape_rules import SHAPE_RULES
+from grappler.ops.families import EVALUATORS, SHAPE_RULES, evaluate
 from support.op_calls import REJECTIONS, attrs_of, call, run_eagerly
 from support.random_calls import BINARY, DTYPES, FAMILIES, UNARY, edge_values, is_float, random_calls
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from grappler.ops.evaluators import evaluate
 from grappler.ops.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Fact, Symbol
-from grappler.ops.shape_rules import RULE_ERRORS, SHAPE_RULES
+from grappler.ops.families import SHAPE_RULES, evaluate, infer
 from support.op_calls import Call, Output, apply, as_array, attrs_of, plain
 from support.random_calls import FAMILIES, random_calls
 from support.shape_cases import CASES, channels_first
@@ -75,14 +74,6 @@ class Blur(random.Random):
             if fact.elements is not None:
                 assert is_tracked(array) and fact.shape == array.shape, (case, fact)
                 assert self.allows(fact.elements, array.ravel().tolist()), (case, fact)
-
-
-def infer(op, attrs, inputs):
-    try:
-        facts = SHAPE_RULES[op](attrs, *inputs)
-    except RULE_ERRORS:
-        return []
-    return facts if isinstance(facts, list) else [facts]
 
 
 class Built:

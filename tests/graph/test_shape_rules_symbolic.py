@@ -5,9 +5,9 @@ import tracemalloc
 
 import pytest
 
-from grappler.ops.facts import SCALAR, Fact, Symbol
-from grappler.ops.shape_rules import RULE_ERRORS, SHAPE_RULES
-from grappler.ops.shape_rules.dims import broadcast, is_known, n_elements, same_shape
+from grappler.ops.dims import broadcast, is_known, n_elements, same_shape
+from grappler.ops.facts import SCALAR, Fact, NotModelled, Symbol
+from grappler.ops.families import SHAPE_RULES
 from grappler.schema.dtypes import BOOL, FLOAT, INT32, INT64
 
 s, t = Symbol(), Symbol()
@@ -148,7 +148,7 @@ def test_broadcast_gradient_args(a, b, expected):
 )
 def test_huge_values_cost_little(op, inputs, attrs):
     tracemalloc.start()
-    with contextlib.suppress(*RULE_ERRORS):
+    with contextlib.suppress(NotModelled):
         infer(op, *inputs, **attrs)
     _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from grappler.ops.shape_rules.dims import n_elements, numbers, same_shape
+from grappler.ops.dims import n_elements, numbers, same_shape
 from grappler.passes.arithmetic.operands import (
     ADDS,
     DIVISIONS,

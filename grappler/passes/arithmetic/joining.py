@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from grappler.graph.core import Tensor
-from grappler.ops.evaluators import evaluate
+from grappler.ops.families import evaluate
 from grappler.passes.arithmetic.operands import (
     LOSES_GRADIENT,
     MAX_JOINED_INPUTS,

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from grappler.ops.shape_rules.dims import same_shape
+from grappler.ops.dims import same_shape
 from grappler.passes.arithmetic.operands import (
     ADDS,
     COMMON_FLOATS,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from grappler.ops.shape_rules.dims import same_shape
+from grappler.ops.dims import same_shape
 from grappler.ops.traits import op_set
 from grappler.passes.arithmetic.operands import inner, integer
 from grappler.passes.arithmetic.table import RULES

@@ -5,7 +5,7 @@ import math
 
 from grappler.graph.core import Edit
 from grappler.graph.kinds import Kind
-from grappler.ops.evaluators import EVALUATORS, evaluate
+from grappler.ops.families import EVALUATORS, evaluate
 from grappler.rewrite.context import Context
 from grappler.rewrite.rules import MAX_GROWTH_BYTES
 from grappler.schema import dtypes

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from grappler.ops.dims import is_known, same_shape
 from grappler.ops.facts import Shape
-from grappler.ops.shape_rules.dims import is_known, same_shape
 from grappler.rewrite.rules import MAX_GROWTH_BYTES, Decline, Forward, Outcome, Replace, RuleEdit, RuleTable
 from grappler.schema import dtypes
 from grappler_core import ordering

@@ -8,7 +8,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from grappler.graph.core import Edit, Graph
-from grappler.passes.fold_batch_norms.chains import ADDITIONS, STEP_OPS, Chain, follow_chain
+from grappler.ops.groups import ADDS
+from grappler.passes.fold_batch_norms.chains import STEP_OPS, Chain, follow_chain
 from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer
 from grappler.rewrite.context import Context
 from grappler.rewrite.rules import MAX_GROWTH_BYTES
@@ -100,7 +101,7 @@ def _fold(edit: Edit, context: Context, chain: Chain, new_filter: int) -> None:
 
 def _make_bias_add(edit: Edit, context: Context, chain: Chain) -> None:
     """Add(layer, bias) => BiasAdd(layer, bias), which is exact. Later additions are not regrouped with it."""
-    if not chain.steps or edit.op((first := chain.steps[0]).node) not in ADDITIONS:
+    if not chain.steps or edit.op((first := chain.steps[0]).node) not in ADDS:
         return
     if first.shift is not None and first.shift.shape == (chain.layer.n_channels,):
         _add_bias(edit, chain.layer, [first.node], first.shift)

@@ -6,17 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from grappler.graph.core import Edit
-from grappler.ops.traits import op_set
-from grappler.passes.fold_batch_norms.layers import CHANNELS_FIRST, TRANSPOSED_CONVOLUTIONS, Layer
+from grappler.ops.groups import ADDS, BIAS_ADDS, CHANNELS_FIRST, DIVISIONS, FUSED_BATCH_NORMS
+from grappler.passes.fold_batch_norms.layers import TRANSPOSED_CONVOLUTIONS, Layer
 from grappler.schema.dtypes import Array
 
-ADDITIONS = op_set("Add AddV2")
-_DIVISIONS = op_set("RealDiv Div")
-_BIAS_ADDS = op_set("BiasAdd BiasAddV1")
-_FUSED_NORMS = op_set("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 _GLOBAL_NORM = "BatchNormWithGlobalNormalization"
-_ARITHMETIC = ADDITIONS | _DIVISIONS | {"Sub", "Mul"}
-STEP_OPS = _ARITHMETIC | _BIAS_ADDS | _FUSED_NORMS | {_GLOBAL_NORM}
+_ARITHMETIC = ADDS | DIVISIONS | {"Sub", "Mul"}
+STEP_OPS = _ARITHMETIC | BIAS_ADDS | FUSED_BATCH_NORMS | {_GLOBAL_NORM}
 
 # A term this much smaller than the bias is an epsilon, which their sum would lose.
 EPSILON_RATIO = 2.0**-14
@@ -113,7 +109,7 @@ def _read_step(edit: Edit, layer: Layer, node: int, slot: int) -> Step | str:
         return "it works along another axis than the channels"
     if any(operand.shape != (layer.n_channels,) for operand in operands):
         return "its constant is not one number per channel"
-    return Step(node, shift=operands[0]) if op in _BIAS_ADDS else _read_batch_norm(edit, node, operands)
+    return Step(node, shift=operands[0]) if op in BIAS_ADDS else _read_batch_norm(edit, node, operands)
 
 
 def _read_arithmetic(op: str, layer: Layer, node: int, slot: int, constant: Array) -> Step | str:
@@ -122,7 +118,7 @@ def _read_arithmetic(op: str, layer: Layer, node: int, slot: int, constant: Arra
     if constant.ndim > layer.rank or constant.size != n_entries or n_entries not in (1, layer.n_channels):
         return "its constant is not one number per channel"
     constant = constant.reshape(-1) if constant.ndim else constant
-    if op in ADDITIONS:
+    if op in ADDS:
         return Step(node, shift=constant)
     if op == "Sub":
         return Step(node, shift=constant, negates=True) if slot else Step(node, shift=-constant)

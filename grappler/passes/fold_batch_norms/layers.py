@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from grappler.graph.core import Edit
+from grappler.ops.groups import CHANNELS_FIRST
 from grappler.ops.traits import op_set
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
@@ -12,7 +13,6 @@ FILTER_SLOT = 1
 TRANSPOSED_CONVOLUTIONS = op_set("Conv2DBackpropInput Conv3DBackpropInputV2")
 # These only move the elements of a channel about: after a Conv1D, and after a dilated convolution.
 VIEWS = op_set("Squeeze BatchToSpaceND")
-CHANNELS_FIRST = {b"NHWC": False, b"NDHWC": False, b"NCHW": True, b"NCDHW": True}
 
 # The rank of the filter and the output alike, and the filter's axes that make up the output's channels.
 _GEOMETRY = {

@@ -5,7 +5,7 @@ Nothing happens unless an op is in the other format, so a second run changes not
 """
 
 from grappler.graph.core import Graph
-from grappler.passes.layout.axes import DATA_FORMATS
+from grappler.ops.groups import DATA_FORMATS
 from grappler.passes.layout.recipes import BIAS_OPS, FORMATTED_OPS, Recipe, recipe_for
 from grappler.passes.layout.regions import add_regions
 from grappler.passes.layout.twins import Twins

@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from grappler.ops.facts import Dim, Shape
-
-# By whether the channels come first, and by rank.
-DATA_FORMATS = {False: {4: b"NHWC", 5: b"NDHWC"}, True: {4: b"NCHW", 5: b"NCDHW"}}
+from grappler.ops.groups import DATA_FORMATS
 
 
 class Move(NamedTuple):

@@ -7,8 +7,9 @@ import numpy as np
 
 from grappler.graph.core import Edit, Tensor
 from grappler.graph.kinds import Kind
+from grappler.ops.groups import DATA_FORMATS, ELEMENTWISE, REDUCTIONS
 from grappler.ops.traits import op_set
-from grappler.passes.layout.axes import DATA_FORMATS, Move, reshape_target
+from grappler.passes.layout.axes import Move, reshape_target
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core import ordering
@@ -50,15 +51,6 @@ FORMATTED_OPS = frozenset(_FORMATTED)
 BIAS_OPS = op_set("BiasAdd BiasAddGrad")
 _PER_AXIS_ATTRS = ("strides", "ksize", "dilations", "explicit_paddings")
 
-_ELEMENTWISE = op_set("""
-    Identity Snapshot StopGradient Cast ZerosLike OnesLike Relu Relu6 LeakyRelu Elu Selu Sigmoid Tanh Softplus Softsign
-    Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Erf Erfc Sin Cos Floor Ceil Round Rint LogicalNot
-    Add AddV2 AddN Sub Mul MulNoNan Div RealDiv DivNoNan FloorDiv FloorMod Pow Maximum Minimum SquaredDifference
-    Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr SelectV2 ClipByValue
-    FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
-    ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad SigmoidGrad TanhGrad SoftplusGrad SqrtGrad RsqrtGrad
-""")
-
 
 def recipe_for(edit: Edit, node: int, to_channels_first: bool) -> Recipe | None:
     """None if the node cannot be converted."""
@@ -76,7 +68,7 @@ def recipe_for(edit: Edit, node: int, to_channels_first: bool) -> Recipe | None:
     if op in FORMATTED_OPS - BIAS_OPS:
         rank = len(data_format)
     else:
-        rank = len(edit.shape((node, 0) if op in _ELEMENTWISE else edit.input(node, int(op == "Split"))) or ())
+        rank = len(edit.shape((node, 0) if op in ELEMENTWISE else edit.input(node, int(op == "Split"))) or ())
     return _WRITERS[op](edit, node, Move(rank, to_channels_first)) if rank in (4, 5) else None
 
 
@@ -172,10 +164,10 @@ def _rest_keeps_order(new_axes: list[int], move: Move) -> bool:
 
 _WRITERS: dict[str, Callable[[Edit, int, Move], Recipe | None]] = {
     **dict.fromkeys(FORMATTED_OPS, _formatted),
-    **dict.fromkeys(_ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(op_set("ConcatV2 Split SplitV"), _along_axis),
     **dict.fromkeys(op_set("Pad PadV2 MirrorPad Tile Slice"), _with_rows_per_axis),
-    **dict.fromkeys(op_set("Sum Prod Mean Min Max Any All"), _reduction),
+    **dict.fromkeys(REDUCTIONS, _reduction),
     "Squeeze": _squeeze,
     "Transpose": _transpose,
     "Shape": _shape,

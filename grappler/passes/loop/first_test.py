@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from grappler.graph.core import Edit, Graph, Tensor
-from grappler.ops.evaluators import evaluate
+from grappler.ops.families import evaluate
 from grappler.ops.traits import op_set
 from grappler.schema.dtypes import Array
 

@@ -1,0 +1,72 @@
+"""Every family of ops, and the two questions that they answer: what is known of an op's outputs, and what they are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from grappler.errors import checks_itself
+from grappler.ops import (  # noqa: F401  (importing a family registers its ops)
+    binary,
+    casts,
+    containers,
+    convolution,
+    creation,
+    forwarding,
+    images,
+    indexing,
+    joining,
+    layers,
+    linalg,
+    reductions,
+    reshaping,
+    shape_queries,
+    slicing,
+    sparse,
+    strings,
+    unary,
+    variables,
+)
+from grappler.ops.facts import Attrs, Fact, NotModelled
+from grappler.ops.table import EVALUATORS, SHAPE_RULES
+from grappler.schema.dtypes import Array
+
+__all__ = ["EVALUATORS", "SHAPE_RULES", "evaluate", "infer"]
+
+# Python and numpy refuse most of what TensorFlow refuses: an axis out of range, unequal lengths, a stride of zero.
+_REFUSALS = (NotModelled, ValueError, IndexError, ArithmeticError)
+# No graph causes these, since a node gets here only with all its attributes and inputs. Users lose only a rewrite.
+_BUGS = (KeyError, TypeError)
+
+
+def infer(op: str, attrs: Attrs, inputs: Sequence[Fact]) -> list[Fact]:
+    """What is known of the op's first outputs. Nothing is known of those past the end of the list."""
+    if (rule := SHAPE_RULES.get(op)) is None:
+        return []
+    try:
+        outputs = rule(attrs, *inputs)
+    except _REFUSALS:
+        return []
+    except _BUGS:
+        if checks_itself():
+            raise
+        return []
+    return [outputs] if isinstance(outputs, Fact) else outputs
+
+
+@np.errstate(all="ignore")
+def evaluate(op: str, attrs: Attrs, inputs: Sequence[Array]) -> list[Array] | None:
+    """The op's outputs, which may be read-only views of its inputs. Floats may differ in the last bits.
+
+    None for an op or dtype that we do not compute, where TensorFlow raises, and where its answer depends on the
+    platform. The caller bounds the size of the output, which `infer` predicts.
+    """
+    if (evaluator := EVALUATORS.get(op)) is None:
+        return None
+    try:
+        return evaluator(attrs, *inputs)
+    except _REFUSALS:
+        return None
+    except _BUGS:
+        if checks_itself():
+            raise
+        return None

@@ -1,0 +1,110 @@
+"""Elementwise functions of one tensor. numpy, like TensorFlow, computes half and bfloat16 in float32 and rounds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from grappler.ops.dims import minus
+from grappler.ops.elements import fitted, holding
+from grappler.ops.facts import Attrs, Fact
+from grappler.ops.operands import INDICES, REALS, SIGNED, WIDE_FLOATS, is_integral, is_negative_zero, require
+from grappler.ops.operators import logical_not
+from grappler.ops.table import evaluator, shape_rule, shaped_like_input
+from grappler.schema.dtypes import BOOL, COMPLEXES, FLOATS, INTEGERS, Array
+
+shaped_like_input(
+    0,
+    """
+    Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0e BesselI1e Bucketize Ceil ClipByValue ComplexAbs Conj Cos
+    Cosh Digamma Elu Erf Erfc Erfinv Exp Expm1 FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
+    FakeQuantWithMinMaxVarsPerChannel Floor Imag Inv Invert IsFinite IsInf IsNan LeakyRelu Lgamma Log Log1p Ndtri
+    PopulationCount QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 Real Reciprocal Relu
+    Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh
+    """,
+)
+
+
+def _unary(ops: str, dtypes: frozenset[int], function: Callable[[Array], Any]) -> None:
+    evaluator(ops, dtypes, computes=True)(lambda attrs, x: function(x))
+
+
+def _sigmoid(x: Array) -> Array:
+    exponential = np.exp(x.astype(np.float64))
+    return np.where(x > 40, 1, exponential / (1 + exponential)).astype(x.dtype)
+
+
+def _sign(x: Array) -> Array:
+    require(is_integral(x) or not is_negative_zero(x).any())
+    return np.sign(x)
+
+
+def _round(x: Array) -> Array:
+    """Half to even. Whether a negative number rounds to -0 or to 0 depends on its place in the tensor."""
+    if is_integral(x):
+        return x
+    rounded = np.rint(x)
+    require(not is_negative_zero(rounded).any())
+    return rounded
+
+
+def _relu(x: Array) -> Array:
+    require(is_integral(x) or not is_negative_zero(x).any())
+    return np.maximum(x, x.dtype.type(0))
+
+
+_unary("Abs", SIGNED | FLOATS, np.abs)
+_unary("Neg", SIGNED | FLOATS | COMPLEXES, np.negative)
+_unary("Sign", SIGNED | FLOATS, _sign)
+_unary("Square", REALS, np.square)
+_unary("Sqrt", FLOATS, np.sqrt)
+_unary("Rsqrt", FLOATS, lambda x: np.reciprocal(np.sqrt(x)))
+_unary("Inv Reciprocal", FLOATS, np.reciprocal)
+_unary("Exp", FLOATS, np.exp)
+_unary("Expm1", FLOATS, np.expm1)
+_unary("Log", FLOATS, np.log)
+_unary("Log1p", FLOATS, np.log1p)
+_unary("Sin", FLOATS, np.sin)
+_unary("Cos", FLOATS, np.cos)
+_unary("Tan", FLOATS, np.tan)
+_unary("Asin", FLOATS, np.arcsin)
+_unary("Acos", FLOATS, np.arccos)
+_unary("Atan", FLOATS, np.arctan)
+_unary("Sinh", FLOATS, np.sinh)
+_unary("Cosh", FLOATS, np.cosh)
+_unary("Tanh", FLOATS, np.tanh)
+_unary("Asinh", FLOATS, np.arcsinh)
+_unary("Acosh", FLOATS, np.arccosh)
+_unary("Atanh", FLOATS, np.arctanh)
+_unary("Sigmoid", WIDE_FLOATS, _sigmoid)
+_unary("Floor", FLOATS, np.floor)
+_unary("Ceil", FLOATS, np.ceil)
+_unary("Rint", WIDE_FLOATS, np.rint)
+_unary("Round", FLOATS | INDICES, _round)
+_unary("Relu", REALS, _relu)
+_unary("Relu6", REALS, lambda x: np.minimum(_relu(x), x.dtype.type(6)))
+_unary("IsFinite", FLOATS, np.isfinite)
+_unary("IsInf", FLOATS, np.isinf)
+_unary("IsNan", FLOATS, np.isnan)
+_unary("Invert", INTEGERS, np.invert)
+_unary("LogicalNot", frozenset({BOOL}), np.logical_not)
+_unary("Conj", COMPLEXES, np.conjugate)
+_unary("Real", COMPLEXES, np.real)
+_unary("Imag", COMPLEXES, np.imag)
+
+
+@evaluator("LeakyRelu", FLOATS, computes=True)
+def compute_leaky_relu(attrs: Attrs, x: Array) -> Array:
+    return np.where(x > 0, x, x * x.dtype.type(attrs["alpha"]))
+
+
+@shape_rule("Neg")
+def negate(attrs: Attrs, x: Fact) -> Fact:
+    if x.elements is None:
+        return Fact(x.shape)
+    return holding(x.shape, [fitted(minus(0, value), attrs["T"]) for value in x.elements])
+
+
+@shape_rule("LogicalNot")
+def invert(attrs: Attrs, x: Fact) -> Fact:
+    return Fact(x.shape) if x.elements is None else holding(x.shape, map(logical_not, x.elements))
