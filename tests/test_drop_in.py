@@ -82,6 +82,7 @@ def traced(name):
 def test_convert_variables_to_constants(name, with_each):
     model = traced(name)
     function = model.get_concrete_function()
+    captured = {inner.name: outer for outer, inner in function.graph.captures}
 
     def freeze():
         flags = [(lower, aggressive) for lower in (False, True) for aggressive in (False, True)]
@@ -92,7 +93,8 @@ def test_convert_variables_to_constants(name, with_each):
         assert [tensor.name for tensor in got.inputs + got.outputs] == [
             tensor.name for tensor in expected.inputs + expected.outputs
         ]
-        np.testing.assert_allclose(got(tf.constant(X))[0], function(X), rtol=1e-5, atol=1e-6)
+        (answer,) = got(tf.constant(X), *(captured[tensor.name] for tensor in got.inputs[1:]))  # a table's stay inputs
+        np.testing.assert_allclose(answer, function(X), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", sampled(CONVERTIBLE, "cond"))
