@@ -45,7 +45,8 @@ def test_both_loaders_give_the_same_answers(module_folder, tmp_path):
     result = grappler.optimize(module_folder)
     result.save(tmp_path / "out")
     assert_serves_the_same(module_folder, tmp_path / "out", [*CALLS, ("look_up", {"word": "b"})])
-    assert {call["reason"][:18] for call in result.report["calls_not_inlined"]} == {"it is the saver's,"}
+    reasons = {call["reason"][:18] for call in result.report["calls_not_inlined"]}
+    assert reasons == {"it is the saver's,", "the model can be f", "a copy of its body"}
     assert grappler.optimize(tmp_path / "out").to_bytes() == result.to_bytes()
 
 
@@ -110,6 +111,7 @@ def test_signature_keeps_only_what_serves_it(module_folder, tmp_path, calls):
     assert list(tf.saved_model.load(tmp_path / "out").signatures) == [key]
     assert ("Tanh" in result.report["ops_after"]) == (key == "serving_default")
     assert "StopGradient" not in result.report["ops_after"]
+    assert {call["reason"][:18] for call in result.report["calls_not_inlined"]} == {"it is the saver's,"}
 
 
 def test_keras_model_loads_and_trains_the_same(tmp_path):

@@ -1,14 +1,19 @@
 """The steps of a run, in their order. Those that few runs take are imported when one does."""
 
-from grappler.api.options import Options
+from grappler.api.options import SPECS, VERIFY_OPTIONS, Options
 from grappler.deploy.trimming import forget_training, keep_signatures
 from grappler.passes.driver import Plan, run_plan
-from grappler.program import collections
+from grappler.program.growth import undo_growth
+from grappler.program.integrity import check_references, mend_references
 from grappler.program.program import Program
 from grappler.rewrite.context import Context
 
+# With only these, as with none, a SavedModel does not grow.
+_MODEST_OPTIONS = {"fetch", "feed", "keep", "tags", "skip", "checkpoint", "format", "verify", *VERIFY_OPTIONS}
+
 
 def run_steps(program: Program, options: Options, plan: Plan, context: Context) -> None:
+    program.module.may_grow = not program.file.is_saved_model or _asks_for_more(options)
     if options.for_graph_def:
         forget_training(program, keeps_signatures=options.for_serving or not program.roles.fetch)
     if options.signature:
@@ -16,6 +21,7 @@ def run_steps(program: Program, options: Options, plan: Plan, context: Context) 
     if options.cut_at or options.bind or options.shape:
         from grappler.deploy.inputs import change_inputs
 
+        program.module.trains_top_graph &= not options.cut_at  # the tensor may be inside a call
         change_inputs(program, options.cut_at, options.bind, options.shape, context)
     if options.freeze:
         from grappler.deploy.freezing import freeze
@@ -30,9 +36,23 @@ def run_steps(program: Program, options: Options, plan: Plan, context: Context) 
         from grappler.deploy.importers import forbid_lowering
 
         forbid_lowering(program.module)
+    check_references(program, will_be_loaded=program.file.path is not None and not options.for_graph_def)
+
+
+def _asks_for_more(options: Options) -> bool:
+    """Whether the user wants some change, and would not have it undone for the sake of size."""
+    defaults = Options()
+    return options.for_graph_def or any(
+        getattr(options, name) != getattr(defaults, name) for name in SPECS.keys() - _MODEST_OPTIONS
+    )
 
 
 def _run_passes(program: Program, plan: Plan, context: Context) -> None:
     program.mark_roles()
+    top_before = program.module.top.graph
     run_plan(plan, context)
-    collections.drop_stale_contexts(program.meta_graph, program.module.graph_read, program.module.top.graph)
+    if not program.module.may_grow and (undone := undo_growth(program, top_before)):
+        listed = ", ".join(repr(name) if name else "the top graph" for name in undone[:3])
+        rest = f" and {len(undone) - 3} more" if len(undone) > 3 else ""
+        context.trace.notes.append(f"left as they were, since the model would have grown: {listed}{rest}")
+    mend_references(program)

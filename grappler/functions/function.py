@@ -96,8 +96,19 @@ class Function:
             except (StructureError, NotInstantiable):
                 return
 
+    @property
+    def is_edited(self) -> bool:
+        return self.body is not None and self.body.graph is not self.graph_in_data
+
+    def remark(self, graph: Graph) -> None:
+        """Take `graph`, which differs from the body's in its flags alone."""
+        assert self.body is not None
+        if not self.is_edited:
+            self.graph_in_data = graph
+        self.body.graph = graph
+
     def chunks(self) -> list[Chunk]:
         """The serialized FunctionDef: as it was read, unless a pass changed it."""
-        if self.body is None or self.body.graph is self.graph_in_data:
+        if self.body is None or not self.is_edited:
             return [self.data]
         return write_body(self.body, self.header)

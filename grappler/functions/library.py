@@ -26,7 +26,7 @@ from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import FunctionRef
 from grappler_core.errors import StructureError
-from grappler_core.flags import EFFECT, OPAQUE, PURE, READS
+from grappler_core.flags import EFFECT, NAMED, OPAQUE, PURE, READS
 from grappler_core.scan import index_library
 from grappler_core.wire import header as field_header
 from grappler_core.wire import split
@@ -136,6 +136,13 @@ class Library:
             function.state = self._state_of(function)
             function.is_loaded = True
 
+    def keep_nodes(self, function: Function, names: Iterable[str]) -> None:
+        """Something outside the function names these nodes of its body. A name that it lacks is passed over."""
+        self.load([function])
+        if (body := function.body) is not None:
+            nodes = [node for node in map(body.graph.find, names) if node is not None]
+            function.remark(body.graph.marked(dict.fromkeys(nodes, NAMED)))
+
     def _state_of(self, function: Function) -> int:
         if function.body is not None:
             return state_of(function.body.graph)
@@ -175,9 +182,7 @@ class Library:
             return False
         for function in post_order(functions, self.named_by_function):
             if (body := function.body) is not None:
-                is_unchanged = body.graph is function.graph_in_data
-                body.graph = self.with_call_flags(body.graph)
-                function.graph_in_data = body.graph if is_unchanged else None
+                function.remark(self.with_call_flags(body.graph))
                 function.state = self._state_of(function)
         return True
 

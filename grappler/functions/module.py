@@ -11,6 +11,7 @@ from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.graph.colocation import repair_colocation
 from grappler.graph.roles import inherent_roles
+from grappler.schema.fields import FIELDS, Use
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit
 from grappler_core.scan import NodeIndex, scan_graph
@@ -44,6 +45,9 @@ class Module:
         self.top = Scope("", self.library.with_call_flags(graph))
         self.exported: list[Function] = []  # named from outside, by an object graph
         self.serving: list[Function] = []  # those among them that are signatures
+        self.aliased: list[Function] = []  # those that other tools look up, and look for calls of
+        self.may_grow = True
+        self.trains_top_graph = self.trains_functions = False  # where a loader lets users take gradients
         self.graph_read = graph
         self.n_nodes_read = graph.n_nodes + sum([function.n_nodes_in_data for function in self.functions_read])
 
@@ -94,7 +98,7 @@ class Module:
 
     def repair_colocation(self) -> bool:
         """In the top graph, and in the bodies that a pass changed. Returns whether any needed it."""
-        edited = [f.body for f in self.functions() if f.body is not None and f.body.graph is not f.graph_in_data]
+        edited = [f.body for f in self.functions() if f.body is not None and f.is_edited]
         repaired = False
         for scope in (self.top, *edited):
             before, scope.graph = scope.graph, repair_colocation(scope.graph)
@@ -115,7 +119,8 @@ class Module:
         scopes = {"": self.top} | {function.name: function.body for function in functions}
         graph_header = protos.GraphDef()
         graph_header.CopyFrom(self.graph_header)
-        for traces in (graph_header.debug_info.traces, graph_header.debug_info.name_to_trace_id):
+        for field in FIELDS["GraphDebugInfo"][Use.TRACE].split():
+            traces = getattr(graph_header.debug_info, field.removesuffix(".key"))
             for key in list(traces):
                 node, _, function = key.partition("@")
                 if function not in scopes or ((scope := scopes[function]) and scope.graph.find(node) is None):

@@ -18,7 +18,7 @@ TRAIN_KEYS = ("train_op", "saved_model_train_op")
 MAIN_OP_KEY = "saved_model_main_op"
 INIT_KEYS = (MAIN_OP_KEY, "legacy_init_op", "table_initializer")
 ASSET_KEYS = ("saved_model_assets", "asset_filepaths")
-# These list every node of a cond or a loop, for gradients that might be added later. They keep nothing alive.
+# These list every node of a cond or a loop, for gradients that might be added later. See contexts.py.
 CONTEXT_KEYS = ("cond_context", "while_context")
 LOADING_KEYS = (*VARIABLE_KEYS, *INIT_KEYS, *ASSET_KEYS, *CONTEXT_KEYS)
 
@@ -86,20 +86,3 @@ def savers(meta_graph: Message) -> list[Message]:
 def asset_tensors(meta_graph: Message) -> list[str]:
     """Constants that a loader feeds the paths of assets."""
     return [asset.tensor_info.name for asset in asset_files(meta_graph)] + node_list(meta_graph, "asset_filepaths")
-
-
-def drop_stale_contexts(meta_graph: Message, before: Graph, after: Graph) -> None:
-    """Drop each cond and loop context that names a node which is gone, or is something else now."""
-
-    def survives(name: str) -> bool:
-        old, new = before.find(split_name(name)[0]), after.find(split_name(name)[0])
-        return old is not None and new is not None and before.op(old) == after.op(new)
-
-    for key in meta_graph.collection_def.keys() & CONTEXT_KEYS:
-        entries = [
-            entry for entry in serialized_entries(meta_graph, key) if all(map(survives, names_in(entry, before)))
-        ]
-        if entries:
-            meta_graph.collection_def[key].bytes_list.value[:] = entries
-        else:
-            del meta_graph.collection_def[key]

@@ -7,20 +7,10 @@ from grappler.schema.messages import Message
 _RESOURCE_FUNCTIONS = ("_create_resource", "_initialize", "_destroy_resource")
 
 
-def constant_names(meta_graph: Message) -> list[str]:
-    """The Consts of the top graph that the loader reads."""
-    return [node.constant.operation for node in meta_graph.object_graph_def.nodes if node.HasField("constant")]
-
-
 def _functions_of(node: Message) -> list[str]:
     bare = [node.bare_concrete_function.concrete_function_name] if node.HasField("bare_concrete_function") else []
     captured = [node.captured_tensor.concrete_function] if node.HasField("captured_tensor") else []
     return [*node.function.concrete_functions, *bare, *captured]
-
-
-def function_names(meta_graph: Message) -> list[str]:
-    objects = meta_graph.object_graph_def
-    return sorted({*objects.concrete_functions, *(name for node in objects.nodes for name in _functions_of(node))})
 
 
 def _children(objects: Message, node: Message) -> dict[str, int]:

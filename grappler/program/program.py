@@ -11,7 +11,8 @@ from grappler.formats.reading import blaming
 from grappler.functions.module import Module
 from grappler.graph.names import tensor_name
 from grappler.program import signatures
-from grappler.program.roles import Roles, export_functions
+from grappler.program.references import find_references
+from grappler.program.roles import Roles, export_functions, keep_contexts
 from grappler.schema.messages import Message
 
 if TYPE_CHECKING:
@@ -52,15 +53,20 @@ class Program:
             module = Module(source.data, meta_graph.meta_info_def.stripped_op_list.op, differentiable)
         if not module.top.graph.n_nodes and file.path is not None and not module.library.functions:
             raise InputError(f"{file.label} holds no nodes: it is truncated, or no TensorFlow model")
+        module.trains_functions = differentiable and can_be_fine_tuned(file, meta_graph)
+        # From an object graph, the loader builds a model of functions alone.
+        module.trains_top_graph = module.trains_functions and not meta_graph.HasField("object_graph_def")
         return cls(file, source, meta_graph, module, roles)
 
     def mark_roles(self) -> None:
         """Tell the module what must survive, as things stand."""
         graph = self.module.top.graph
         self.roles.check(graph)
-        roles = Roles(feed=list(self.cuts.values())) + self.roles + Roles.of_meta_graph(self.meta_graph, graph)
+        references = find_references(self.meta_graph, graph)
+        roles = Roles(feed=list(self.cuts.values())) + self.roles + Roles.of_references(references)
         roles.mark(self.module)
-        export_functions(self.meta_graph, self.module)
+        keep_contexts(references, self.module)
+        export_functions(self.meta_graph, references, self.module)
         self.has_fetches = bool(roles.fetch)
 
     @property

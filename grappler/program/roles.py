@@ -1,11 +1,15 @@
 """Where a graph meets its users: what they fetch, feed and otherwise name."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from grappler.functions.module import Module
 from grappler.graph.core import Graph
 from grappler.graph.names import find_tensor, node_name, split_name
-from grappler.program import collections, object_graph, signatures
+from grappler.program import object_graph, signatures
+from grappler.program.contexts import needed_context_nodes
+from grappler.program.references import Reference, references_in
+from grappler.schema.fields import Use
 from grappler.schema.messages import Message
 from grappler_core.flags import FED, FETCHABLE, FIRST_OUTPUT_ONLY, NAMED, OPAQUE, ROLES
 
@@ -29,19 +33,14 @@ class Roles:
                 find_tensor(graph, name, role)
 
     @classmethod
-    def of_meta_graph(cls, meta_graph: Message, graph: Graph) -> "Roles":
+    def of_references(cls, references: list[Reference]) -> "Roles":
         roles = cls()
-        for key, signature in meta_graph.signature_def.items():
-            outputs = signatures.tensors_of(signature.outputs).values()
-            (roles.keep if key == signatures.INIT_KEY else roles.fetch).extend(outputs)
-            roles.feed += signatures.tensors_of(signature.inputs).values()
-        for key in collections.TRAIN_KEYS:
-            roles.fetch += collections.node_list(meta_graph, key)
-        roles.keep += collections.collected_names(meta_graph, graph) + object_graph.constant_names(meta_graph)
-        roles.feed += collections.asset_tensors(meta_graph)
-        for saver in collections.savers(meta_graph):
-            roles.feed.append(saver.filename_tensor_name)
-            roles.opaque += [saver.save_tensor_name, saver.restore_op_name]
+        lists = {Use.FETCH: roles.fetch, Use.FEED: roles.feed, Use.KEEP: roles.keep}
+        lists |= dict.fromkeys((Use.OPAQUE, Use.SAVE), roles.opaque)
+        for reference in references:
+            is_init_op = reference.path[:3] == ("signature_def", signatures.INIT_KEY, "outputs")  # it is no output
+            if reference.use in lists:
+                lists[Use.KEEP if is_init_op else reference.use].append(reference.name)
         return roles
 
     def mark(self, module: Module) -> None:
@@ -57,11 +56,28 @@ class Roles:
         module.top.graph = graph.marked(roles, 0 if self.fetch else FETCHABLE, cleared=ROLES)
 
 
-def export_functions(meta_graph: Message, module: Module) -> None:
-    """Keep the functions that the object graph names, with their signatures as they are."""
+def keep_contexts(references: list[Reference], module: Module) -> None:
+    """Leave the conds and loops of a marked graph as they are, if gradients may be taken through them."""
+    graph = module.top.graph
+    if module.differentiable and (names := needed_context_nodes(references, graph)):
+        nodes = [node for node in map(graph.find, names) if node is not None]
+        module.top.graph = graph.marked(dict.fromkeys(nodes, NAMED | OPAQUE))
+
+
+def export_functions(meta_graph: Message, references: list[Reference], module: Module) -> None:
+    """Keep the functions that are named from outside, with their signatures as they are, and the tensors in them."""
     library = module.library
-    names = object_graph.function_names(meta_graph)
     if module.differentiable:
-        names += [entry.gradient_func for entry in library.header.registered_gradients]
-    module.exported = library.find_all(names)
+        references = [*references, *references_in(library.header)]
+    names: dict[Use, list[str]] = defaultdict(list)
+    captures: dict[str, list[str]] = defaultdict(list)
+    for reference in references:
+        names[reference.use].append(reference.name)
+        if reference.use is Use.CAPTURE:
+            captures[reference.function].append(node_name(reference.name))
+    module.aliased = library.find_all(names[Use.ALIAS] if module.differentiable else [])
+    module.exported = library.find_all([*sorted(names[Use.FUNCTION]), *names[Use.GRADIENT]])
+    module.exported += [function for function in module.aliased if function not in module.exported]
     module.serving = library.find_all(object_graph.signature_function_names(meta_graph))
+    for function in library.find_all(captures):
+        library.keep_nodes(function, captures[function.name])

@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import cached_property
 
+from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION, functions_run, is_call
 from grappler.functions.function import Function
 from grappler.functions.traversal import post_order
@@ -51,6 +52,8 @@ class Guards:
             return "TensorFlow picks one of several implementations (api_implements) as it loads the model"
         if self._library.differentiable and function.name in self._library.gradients:
             return "its function has a custom gradient"
+        if function in self._module.aliased:
+            return "its function has an alias, by which other tools find it"
         if function.has_nameless_resource:
             return "its function holds a resource that has no name of its own"
         if function.has_seeded_stream and not self._settings.copy_seeded_streams and self._n_paths[function] > 1:
@@ -63,6 +66,14 @@ class Guards:
         if function.has_flag("_noinline") and not self._settings.erase_noinline:
             return "its function is marked _noinline (see --erase-noinline)"
         return control_flow_objection(function.body)
+
+    def is_trained(self, scope: Scope) -> bool:
+        """Whether users may take gradients in this graph. They depend on each call staying one.
+
+        The gradient of what only an unread result needs is zero, not None. Shapes and handle data come from the
+        function's signature and its nodes. A custom gradient reads tensors of that very function.
+        """
+        return self._module.trains_top_graph if scope is self._module.top else self._module.trains_functions
 
     def callees(self, graph: Graph) -> list[Function]:
         """Once for each node that names them."""

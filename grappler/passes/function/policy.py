@@ -51,8 +51,8 @@ class Policy:
             return objection
         callee = self.guards.callee(kind)
         assert callee is not None
-        if not self._pays_off(callee, scope):
-            return "it serves no signature, and a copy of its body would slow loading"
+        if objection := self._objection_in(scope, callee):
+            return objection
         if scope.name in self._explosive or callee.name in self._explosive:
             return OVER_BUDGET
         if len(graph.inputs(node)) != kind.n_inputs:
@@ -72,10 +72,15 @@ class Policy:
         uses = (callee for scope in self._module.scopes() for callee in self.guards.callees(scope.graph))
         return Counter([*uses, *self._module.exported])
 
-    def _pays_off(self, callee: Function, scope: Scope) -> bool:
-        if scope.name not in self._off_path:
-            return True
-        return self._n_uses[callee] == 1 or self._expansion(callee) <= MAX_NODES_INLINED_OFF_PATH
+    def _objection_in(self, scope: Scope, callee: Function) -> str | None:
+        if self.guards.is_trained(scope):
+            return "the model can be fine-tuned, and its gradients rely on the call (see --signature and --freeze)"
+        if not self._module.may_grow and self._n_uses[callee] > 1:
+            return "a copy of its body would make the model larger (see --signature and --freeze)"
+        is_copied = scope.name in self._off_path and self._n_uses[callee] != 1
+        if is_copied and self._expansion(callee) > MAX_NODES_INLINED_OFF_PATH:
+            return "it serves no signature, and a copy of its body would slow loading"
+        return None
 
     def _inlinable_callees(self, graph: Graph, nodes: list[int]) -> list[Function | None]:
         kinds = [graph.kind(node) for node in nodes]
@@ -117,7 +122,7 @@ class Policy:
             return []
         nodes = [node for node in graph.having(USES_FUNCTION) if not graph.has(node, FED | OPAQUE)]
         callees = self._inlinable_callees(graph, nodes)
-        sizes = {f: self._expansion(f) for f in dict.fromkeys(callees) if f is not None and self._pays_off(f, scope)}
+        sizes = {f: self._expansion(f) for f in dict.fromkeys(callees) if f and not self._objection_in(scope, f)}
         calls = {node: callee for node, callee in zip(nodes, callees, strict=True) if callee in sizes}
         if not self.spend(sum([sizes[callee] for callee in calls.values()])):
             # Inlining part of the way down would only make a larger library, so all below them is left too.
@@ -132,7 +137,7 @@ class Policy:
         if (
             self.guards.objection(kind)
             or (callee := self.guards.callee(kind)) is None
-            or not self._pays_off(callee, scope)
+            or self._objection_in(scope, callee)
         ):
             return None
         assert callee.body is not None
