@@ -11,8 +11,9 @@ def update_op_list(meta_graph: Message, module: Module) -> None:
     if not listed:
         return
     known = registered_ops() | {op.name: op for op in listed}
-    # TensorFlow lists only what the top graph runs, so an op that was there and unlisted stays unlisted.
-    wanted = ({op.name for op in listed} | _new_ops(module)) & module.count_ops().keys() & known.keys()
+    wanted = module.count_ops().keys() & known.keys()
+    if not module.may_grow:  # TensorFlow lists only what the top graph runs, and the rest would take room
+        wanted &= {op.name for op in listed} | _new_ops(module)
     meta_graph.meta_info_def.stripped_op_list.CopyFrom(protos.OpList(op=[known[op] for op in sorted(wanted)]))
 
 
