@@ -5,22 +5,24 @@ from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 
-from grappler.deploy import initializers
+from grappler.deploy import initializers, objects
 from grappler.deploy.handles import HandleTracer
 from grappler.deploy.naming import name_after_keys
-from grappler.deploy.restoring import Restoration, find_restorations, resource_name
+from grappler.deploy.restoring import Restoration, find_restorations
 from grappler.deploy.saver import add_saver, can_save
 from grappler.deploy.values import is_compatible
 from grappler.errors import InputError
 from grappler.formats.checkpoint import Checkpoint, StoredTensor
 from grappler.formats.folders import default_checkpoint
-from grappler.graph.core import Edit
+from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name
 from grappler.ops.traits import VARIABLES
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import collections, signatures
+from grappler.program.initialization import ends_of
 from grappler.program.program import Program, State
+from grappler.program.resources import ITERATOR, TABLE, find_nodes, resource_name, sort_of
 from grappler.program.survey import hint_at_outputs, plain_shape
 from grappler.rewrite.context import Context
 from grappler.rewrite.trace import PassRun
@@ -31,8 +33,8 @@ from grappler_core.flags import REF_OUTPUT
 
 def freeze(program: Program, plan: Plan, context: Context) -> None:
     """`plan` is that of the passes to come: calls are inlined first only if it would inline them."""
-    restorations = find_restorations(program.meta_graph, program.module)
-    has_init_op = _keep_what_serves(program)
+    restorations = _restorations(program)
+    has_init_op = _keep_what_serves(program, restorations)
     program.mark_roles()
     first_passes = ("pruning", "function", "pruning") if plan.has("function") else ("pruning",)
     run_plan(replace(plan, passes=passes_named(*first_passes), n_rounds=1), context)
@@ -42,8 +44,8 @@ def freeze(program: Program, plan: Plan, context: Context) -> None:
 
     graph, meta_graph, roles = program.module.top.graph, program.meta_graph, program.roles
     if has_init_op:
-        tables = [graph.name(node) for node in initializers.resource_nodes(graph) if graph.op(node) not in VARIABLES]
-        program.state += [State("table", name) for name in tables if State("table", name) not in program.state]
+        others = [node for node in initializers.resource_nodes(graph) if graph.op(node) not in VARIABLES]
+        program.state += [state for node in others if (state := _state_of(graph, node)) not in program.state]
         program.state = program.state or [State("init op", name) for name in initializers.init_op_names(meta_graph)]
     program.state += [State("asset", name) for name in collections.asset_tensors(meta_graph)]
     if not roles.fetch:
@@ -57,7 +59,29 @@ def freeze(program: Program, plan: Plan, context: Context) -> None:
     )
 
 
-def _keep_what_serves(program: Program) -> bool:
+def _open_checkpoint(program: Program) -> Checkpoint:
+    prefix = program.checkpoint or default_checkpoint(program.file)
+    if prefix is None:
+        raise InputError("the model has variables, and --checkpoint does not say where their values are")
+    return Checkpoint(prefix)
+
+
+def _restorations(program: Program) -> dict[str, Restoration]:
+    meta_graph, graph = program.source.header, program.module.graph_read
+    if meta_graph.HasField("object_graph_def") and not any(s.restore_op_name for s in collections.savers(meta_graph)):
+        if not initializers.resource_nodes(graph):
+            return {}
+        return objects.restorations_of_objects(meta_graph, graph, _open_checkpoint(program))
+    return find_restorations(program.meta_graph, program.module)
+
+
+def _state_of(graph: Graph, node: int) -> State:
+    if sort_of(graph.op(node)) == ITERATOR:
+        return State(ITERATOR, graph.name(node), "--cut-at makes its tensors inputs")
+    return State(TABLE, graph.name(node))
+
+
+def _keep_what_serves(program: Program, restorations: dict[str, Restoration]) -> bool:
     """Strip the MetaGraph of all that its outputs do not need. Returns whether it still has an init op."""
     meta_graph, roles, module = program.meta_graph, program.roles, program.module
     outputs = {
@@ -70,17 +94,18 @@ def _keep_what_serves(program: Program) -> bool:
     if not outputs and not roles.fetch:
         raise InputError(f"--freeze needs --fetch, since the model has no signature{hint_at_outputs(module.top.graph)}")
     signatures.keep_signatures(meta_graph, outputs)
+    if program.source.header.HasField("object_graph_def"):
+        objects.name_anonymous_tables(module, ends_of(program, module.top.graph)[0])
     initializers.move_init_op_to_collection(meta_graph)
+    initializers.adopt_initializers(program, restorations)
     for field in ("saver_def", "object_graph_def"):
         meta_graph.ClearField(field)
     collections.keep_only(meta_graph, (*collections.INIT_KEYS, *collections.ASSET_KEYS))
 
     names = [*roles.fetch, *roles.keep, *(name for names in outputs.values() for name in names)]
-    has_init_op = initializers.trim_init_ops(meta_graph, module, initializers.find_nodes(module.top.graph, names))
+    has_init_op = initializers.trim_init_ops(meta_graph, module, find_nodes(module.top.graph, names))
     graph = module.top.graph
-    initializers.trim_assets(
-        meta_graph, graph, initializers.find_nodes(graph, names + initializers.init_op_names(meta_graph))
-    )
+    initializers.trim_assets(meta_graph, graph, find_nodes(graph, names + initializers.init_op_names(meta_graph)))
     return has_init_op
 
 
@@ -91,14 +116,14 @@ class _Freezer:
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:
-        prefix = self._program.checkpoint or default_checkpoint(self._program.file)
-        if prefix is None:
-            raise InputError("the model has variables, and --checkpoint does not say where their values are")
-        return Checkpoint(prefix)
+        return _open_checkpoint(self._program)
 
     def run(self) -> None:
         edit, graph = self._edit, self._edit.graph
         resources = {node: resource_name(graph, node) for node in initializers.resource_nodes(graph)}
+        for node in graph.with_ops(VARIABLES):
+            if "dtype" not in graph.kind(node).attrs:
+                raise InputError(f"the variable {graph.name(node)!r} has no dtype attribute")
         variables = {node: name for node, name in resources.items() if self._is_variable(node)}
         tracer = HandleTracer(self._program.module.library)
         flow = tracer.trace(edit, {(node, 0): name for node, name in variables.items()})

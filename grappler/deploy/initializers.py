@@ -1,10 +1,9 @@
 """Which of a model's init ops and assets its outputs need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
-from grappler.deploy.restoring import resource_name
 from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
@@ -12,6 +11,9 @@ from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name
 from grappler.ops.traits import INPUTS
 from grappler.program import collections, signatures
+from grappler.program.initialization import ends_of
+from grappler.program.program import Program
+from grappler.program.resources import VARIABLE, Resource, Resources, find_nodes, has_resources, resource_name
 from grappler.protos import AssetFileDef
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
@@ -31,8 +33,21 @@ def move_init_op_to_collection(meta_graph: Message) -> None:
         del meta_graph.signature_def[signatures.INIT_KEY]
 
 
-def find_nodes(graph: Graph, names: list[str]) -> list[int]:
-    return [node for name in names if (node := graph.find(node_name(name))) is not None]
+def adopt_initializers(program: Program, restored: Container[str]) -> None:
+    """List, with the init ops, what initializes each resource of the outputs that nothing else would."""
+    meta_graph, graph = program.meta_graph, program.module.top.graph
+    if not has_resources(program.module, graph, variables=True):
+        return
+    resources, (outputs, fed) = Resources(program.module, graph, meta_graph), ends_of(program, graph)
+    done = resources.initialized_by(find_nodes(graph, init_op_names(meta_graph) + program.roles.keep))
+    done |= {resource for resource in resources.initialized_by(outputs) if resource.sort != VARIABLE}
+    adopted: dict[Resource, list[int]] = {}
+    while missing := [r for r in resources.needed_by(outputs, fed) if r not in done and r.name not in restored]:
+        done.update(missing)
+        adopted |= {resource: nodes for resource in missing if (nodes := resources.for_a_loader(resource))}
+        outputs = [node for resource in missing for node in adopted.get(resource, ())]  # these have needs too
+    for nodes in adopted.values():
+        meta_graph.collection_def["table_initializer"].node_list.value.extend(map(graph.name, nodes))
 
 
 def resource_nodes(graph: Graph) -> list[int]:

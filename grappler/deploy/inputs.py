@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from grappler.deploy.contradictions import check_shapes
 from grappler.deploy.values import is_compatible, parse_shape, parse_value
 from grappler.errors import InputError
 from grappler.graph.attributes import shape_proto
@@ -39,6 +40,8 @@ def change_inputs(
         placeholders = {split_name(name): placeholder for name, placeholder in program.cuts.items()}
         _set_shapes(program, {placeholders[split_name(name)]: shapes[name] for name in of_cuts}, context)
     _update_signatures(program, bound, bool(shapes), context)
+    if shapes:
+        check_shapes(program, context.trace.notes)
 
 
 @contextmanager

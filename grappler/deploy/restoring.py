@@ -13,13 +13,12 @@ from grappler.ops.traits import VARIABLES
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import collections
+from grappler.program.resources import origin, resource_name
 from grappler.rewrite.context import Context, Settings
 from grappler.schema.messages import Message
-from grappler_core.flags import EFFECT, IDENTITY, IDENTITY_N, NAMED, ROLES
+from grappler_core.flags import EFFECT, NAMED, ROLES
 
 _RESTORE_OPS = ("RestoreV2", "RestoreSlice", "Restore")
-_NAMING_ATTRS = ("shared_name", "container")
-_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name of a resource that shares nothing
 
 
 class Saved(NamedTuple):
@@ -32,14 +31,6 @@ class Restoration(NamedTuple):
 
     kind: Kind | None  # None: the loader's default saver assigns it
     tensors: list[Saved | None]
-
-
-def resource_name(graph: Graph, node: int) -> str:
-    """Nodes with the same one share their state."""
-    attrs = graph.kind(node).attrs
-    shared, container = (value if isinstance(value := attrs.get(name), bytes) else b"" for name in _NAMING_ATTRS)
-    name = shared.decode(errors="replace") if shared and shared != _ANONYMOUS else graph.name(node)
-    return f"{container.decode(errors='replace')}/{name}" if container else name
 
 
 def find_restorations(meta_graph: Message, module: Module) -> dict[str, Restoration]:
@@ -56,24 +47,18 @@ def find_restorations(meta_graph: Message, module: Module) -> dict[str, Restorat
     graph, restorations = restoring.top.graph, {}
     for node in graph.having(EFFECT):
         if len(inputs := graph.inputs(node)) > 1 and graph.op(node) not in _RESTORE_OPS:
-            resource = resource_name(graph, _origin(graph, inputs[0])[0])
+            resource = resource_name(graph, origin(graph, inputs[0])[0])
             restorations[resource] = Restoration(graph.kind(node), [_saved(graph, tensor) for tensor in inputs[1:]])
     return restorations
 
 
-def _origin(graph: Graph, tensor: tuple[int, int]) -> tuple[int, int]:
-    while graph.has(tensor[0], IDENTITY | IDENTITY_N) and tensor[1] < len(graph.inputs(tensor[0])):
-        tensor = graph.inputs(tensor[0])[tensor[1]]
-    return tensor
-
-
 def _saved(graph: Graph, tensor: tuple[int, int]) -> Saved | None:
-    node, port = _origin(graph, tensor)
+    node, port = origin(graph, tensor)
     if graph.op(node) not in _RESTORE_OPS:
         return None
     words = []
     for source in graph.inputs(node)[1:]:
-        value = graph.kind(_origin(graph, source)[0]).value
+        value = graph.kind(origin(graph, source)[0]).value
         if value is None or value.dtype != object or port >= value.size:
             return None
         words.append(value.flat[port].decode(errors="surrogateescape"))

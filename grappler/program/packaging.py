@@ -7,10 +7,11 @@ from grappler.graph.attributes import shape_proto
 from grappler.graph.names import find_tensor, tensor_name
 from grappler.ops.traits import PLACEHOLDERS
 from grappler.program import signatures
+from grappler.program.initialization import ensure_initialization
 from grappler.program.op_list import update_op_list
 from grappler.program.program import Program
 from grappler.program.side_files import carried_files, has_variables
-from grappler.schema.messages import Message
+from grappler.schema.messages import Message, serialize
 from grappler_core.prune import close_fanin
 
 
@@ -37,7 +38,9 @@ def package(programs: list[Program], graphs: list[list[Chunk]], format: Format) 
         if source.is_saved_model and has_variables(programs[0]):
             model.notes.append("the variables' values are not part of one file; --freeze makes them constants")
     for program, chunks in zip(programs, graphs, strict=True):
-        model.meta_graphs.append(MetaGraph(_meta_graph(program, container), chunks))
+        meta_graph = _meta_graph(program, container)
+        added = serialize(ensure_initialization(program, meta_graph, container, model.notes))
+        model.meta_graphs.append(MetaGraph(meta_graph, [*chunks, added] if added else chunks))
         model.new_checkpoint |= program.new_checkpoint
     if container is Container.SAVED_MODEL:
         model.header = protos.SavedModel()
