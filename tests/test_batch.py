@@ -1,5 +1,6 @@
 """What a batch finds, writes, refuses and skips."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -263,3 +264,36 @@ def test_the_largest_model_that_fits_starts_first(zoo, out, jobs, memory, expect
 @pytest.mark.parametrize(("size", "n_bytes"), [("4G", 4 << 30), ("1.5 GiB", 3 << 29), ("512mb", 512 << 20), (99, 99)])
 def test_sizes(size, n_bytes):
     assert Limits.of(None, size, None).memory == n_bytes
+
+
+def test_forcing_keeps_a_users_files_and_drops_the_batchs_stale_ones(zoo, out):
+    model = write_model(zoo / "b")
+    for name in ("README", "stale.txt"):
+        write(model / name, b"first")
+    prune(zoo, out)
+    mine = write(out / "b/notes.txt", b"mine")
+    (model / "stale.txt").unlink()
+    for text, force in ((b"second", True), (b"third", False)):
+        write(model / "README", text)
+        assert statuses(prune(zoo, out, force=force)) == ["ok"]
+        assert (mine.read_bytes(), (out / "b/README").read_bytes()) == (b"mine", text)
+    assert not (out / "b/stale.txt").exists() and statuses(prune(zoo, out)) == ["skipped"]
+
+
+def test_a_receipt_of_the_first_release_is_recognised(zoo, out):
+    write_model(zoo / "a.pb")
+    files = {".": hashlib.sha256(write(out / "a.pb", b"old").read_bytes()).hexdigest()}
+    receipt = f"_reports/a-pb-{hashlib.sha256(b'a.pb').hexdigest()[:12]}.receipt"
+    write(out / receipt, json.dumps({"recipe": "0", "files": files, "facts": {}}).encode())
+    assert [record["nodes_after"] for record in prune(zoo, out)] == [2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_manifest_as_windows_saves_it(zoo, out, encoding):
+    manifest = write(zoo / "list.jsonl", '{"input": "é.pb"}\r\n\r\n{"input": "b.pb"}\r\n'.encode(encoding))
+    assert planned(manifest, out) == ["é.pb", "b.pb"]
+
+
+def test_a_manifest_in_a_code_page_is_named_as_such(zoo, out):
+    with pytest.raises(grappler.GrapplerError, match="line 2: it is not UTF-8"):
+        planned(write(zoo / "list.jsonl", '\n{"input": "é.pb"}'.encode("cp1252")), out)

@@ -97,3 +97,9 @@ def test_calls_from_several_threads_give_the_same_bytes():
 @pytest.mark.parametrize("imports", ["grappler.protos, tensorflow", "tensorflow, grappler.protos"])
 def test_imports_with_tensorflow_in_either_order(imports):
     assert subprocess.run([sys.executable, "-c", f"import {imports}"], capture_output=True).returncode == 0
+
+
+def test_the_commands_need_no_posix_module(tmp_path):
+    script = "import sys; sys.modules['fcntl'] = None; from grappler.cli import main; main()"
+    for arguments in (["--help"], ["optimize", EXAMPLE, "-o", tmp_path / "out"]):
+        assert subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True).returncode == 0

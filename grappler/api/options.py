@@ -7,7 +7,9 @@ from typing import Any
 
 from grappler.errors import InputError
 from grappler.formats.model import Container, Format
-from grappler.formats.writing import parse_format
+from grappler.formats.paths import local_path
+from grappler.formats.prefixes import find_prefix
+from grappler.formats.targets import parse_format
 from grappler.graph.names import suggest
 
 
@@ -35,11 +37,15 @@ def _switch(value: Any) -> bool:
 
 
 def _config(value: Any) -> Any:
-    return value if hasattr(value, "DESCRIPTOR") else Path(value)
+    return value if hasattr(value, "DESCRIPTOR") else local_path(value)
 
 
 def _inputs(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else Path(value)
+    return dict(value) if isinstance(value, Mapping) else local_path(value)
+
+
+def _checkpoint(value: Any) -> Path:
+    return find_prefix(local_path(value))
 
 
 def _tolerance(value: Any) -> float:
@@ -89,7 +95,12 @@ class Options:
     erase_noinline: bool = _option(_switch, "", "Inline _noinline functions too.", False)
     aggressive: bool = _option(_switch, "", "Allow rewrites that change rounding, NaNs or signed zeros.", False)
     freeze: bool = _option(_switch, "", "Turn variables into constants; drop savers and training nodes.", False)
-    checkpoint: Path | None = _option(Path, "PREFIX", "The variables' values. Default: the model's own.", None)
+    checkpoint: Path | None = _option(
+        _checkpoint,
+        "PATH",
+        "The variables' values, by prefix, file or folder. Default: the model's own.",
+        None,
+    )
     format: Format | None = _option(
         _format, "FORMAT", "What will be written: graphdef, metagraph or saved_model; add _text for text.", None
     )

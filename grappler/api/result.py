@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,19 @@ from typing import Any
 from grappler import protos
 from grappler.deploy.importers import without_lowering
 from grappler.errors import InputError
-from grappler.formats import writing
-from grappler.formats.model import Chunk, Container, Format
+from grappler.formats import atomic, prefixes, writing
+from grappler.formats.model import Chunk, Container, Format, ModelFile
+from grappler.formats.paths import GivenPath
+from grappler.formats.targets import Target
 from grappler.functions.body import SPLICE_BYTES
 from grappler.program.packaging import check_stateless, package, sole_program
 from grappler.program.program import Program
+from grappler.program.side_files import carried_files, check_sources
 from grappler.rewrite.context import Context
 
 
 class Result:
-    """What `optimize` returns. It refers to the input's bytes, so the input file must not change meanwhile."""
+    """What `optimize` returns. It refers to input files of 128 MiB or more, so those must not change meanwhile."""
 
     def __init__(
         self,
@@ -28,14 +32,12 @@ class Result:
         seconds: float,
         verification: dict[str, Any] | None = None,
     ) -> None:
+        check_sources(programs[0])
         self._programs, self._contexts = programs, contexts
+        self._source = programs[0].file
         self._format = format  # the one that it was optimized for
         self._seconds = seconds
         self._verification = verification
-
-    def _check_inputs(self) -> None:
-        for file in self._programs[0].file.mapped:
-            file.check()
 
     @cached_property
     def _graphs(self) -> list[list[Chunk]]:
@@ -46,7 +48,7 @@ class Result:
         """What was done, as `--report` writes it in JSON."""
         from grappler.reports.data import make_report
 
-        self._check_inputs()
+        self._source.check_unchanged()
         n_bytes = sum(len(chunk) for chunks in self._graphs for chunk in chunks)
         return make_report(self._programs, self._contexts, n_bytes, self._seconds) | {
             "verification": self._verification
@@ -59,10 +61,11 @@ class Result:
 
     def to_bytes(self) -> bytes:
         """The serialized GraphDef."""
-        self._check_inputs()
+        self._source.check_unchanged()
         program = sole_program(self._programs)
         check_stateless(program)
         data = b"".join(program.module.chunks(sys.maxsize))
+        self._source.check_unchanged()
         writing.check_size(len(data))
         return data
 
@@ -70,22 +73,50 @@ class Result:
         """The GraphDef, in our class or in the one given, such as `tf.compat.v1.GraphDef`."""
         return message_class.FromString(self.to_bytes())
 
-    def save(self, path: str | os.PathLike[str], format: str | None = None, force: bool = True) -> None:
+    def save(self, path: GivenPath, format: str | None = None, force: bool = True) -> None:
         """Write the model, whole or not at all, in the format that `format`, the option or else the suffix names.
 
-        With `force` it replaces a file or a SavedModel, but never another folder.
+        With `force` it replaces a file or a SavedModel, but never another folder; whatever else is in the SavedModel's
+        folder stays. "-" is standard output.
         """
-        target, source = Path(path), self._programs[0].file
-        chosen = writing.output_format(target, format or self._format, source.format)
-        is_bare = chosen.container is Container.GRAPH_DEF
+        target = Target.of(path, format or self._format, self._source.format)
+        target.check(force)
+        if target.path is not None and not target.is_stream:
+            atomic.discard_leftovers(target.path)
+        self._write(target)
+
+    def _write(self, target: Target, disposable: Collection[Path] = ()) -> list[Path]:
+        source, model = self._source, self._package(target.format)
+        prefix = self._programs[0].checkpoint or (source.path and prefixes.prefix_of(source.path.absolute()))
+        target.check_spares(source, prefixes.checkpoint_files(prefix) if prefix else [])
+        kept = []
+        if target.path is None or target.is_stream:
+            writing.stream_model(model, target)
+        else:
+            kept = writing.write_model(model, target.path, disposable)
+            if model.is_saved_model:
+                lacking = [path for path in source.left_out if not os.path.lexists(target.path / path)]
+                model.notes += [f"left out: {source.left_out[path]}" for path in lacking]
+        source.notes += [note for note in model.notes if note not in source.notes]
+        return kept
+
+    def _package(self, format: Format) -> ModelFile:
+        is_bare = format.container is Container.GRAPH_DEF
         if self._format is not None and self._format.container is Container.GRAPH_DEF and not is_bare:
-            raise InputError(f"the model was optimized for the format {self._format}, and lacks what {chosen} needs")
-        writing.check_target(target, chosen, force)
-        self._check_inputs()
+            raise InputError(f"the model was optimized for the format {self._format}, and lacks what {format} needs")
+        self._source.check_unchanged()
         graphs = self._graphs
         if is_bare and (program := sole_program(self._programs)).is_frozen:
             with without_lowering(program.module):  # for converters, even if `optimize` was not told of the format
                 graphs = [program.module.chunks(SPLICE_BYTES)]
-        model = package(self._programs, graphs, chosen)
-        writing.write_model(model, target)
-        source.notes += [note for note in model.notes if note not in source.notes]
+        model = package(self._programs, graphs, format)
+        for other in self._programs[1:]:  # each must find what it needs among the files of the first
+            carried_files(other, notes=[])
+        return model
+
+
+def save_in_own_format(result: Result, path: Path, disposable: Collection[Path]) -> list[Path]:
+    """In the format that it was optimized for, or else in its input's. See `write_model` for the rest."""
+    target = Target(path, result._format or result._source.format)
+    target.check(force=True)
+    return result._write(target, disposable)

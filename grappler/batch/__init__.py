@@ -6,7 +6,6 @@ so that a model that hangs or crashes can be stopped alone.
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from grappler.batch.driver import run_batch
@@ -35,4 +34,4 @@ def optimize_batch(
     Raises GrapplerError if the batch cannot start.
     """
     limits = Limits.of(jobs, memory, timeout)
-    return run_batch(plan_batch(models, Path(out_dir), {**options, "format": format}, force), limits, scheduler)
+    return run_batch(plan_batch(models, out_dir, {**options, "format": format}, force), limits, scheduler)

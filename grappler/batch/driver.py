@@ -1,10 +1,9 @@
 """Running a planned batch, and writing down how it went."""
 
-import fcntl
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from grappler.batch.cluster import dask_cluster
@@ -12,10 +11,10 @@ from grappler.batch.limits import Limits
 from grappler.batch.local import local_processes
 from grappler.batch.planning import INDEX_FILE, SUMMARY_FILE, Batch
 from grappler.batch.scheduling import run_tasks
-from grappler.batch.search import real_path
 from grappler.batch.task import REPORTS_FOLDER, SUMMARY_VERSION, Record
 from grappler.errors import InputError
 from grappler.formats import atomic
+from grappler.formats.paths import real_path
 from grappler.reports.index import render_index
 
 
@@ -23,6 +22,8 @@ def run_batch(
     batch: Batch, limits: Limits, scheduler: str | None, progress: Callable[[Record], None] | None = None
 ) -> list[Record]:
     """Returns a record for each task, in their order."""
+    if os.name != "posix":
+        raise InputError("batches need a POSIX system, such as Linux, macOS or WSL")
     if scheduler is None:
         limits = limits.on_this_machine()
     workers = local_processes(limits) if scheduler is None else dask_cluster(scheduler, limits)
@@ -47,18 +48,12 @@ def run_batch(
 def _sole_use_of(out_dir: Path) -> Iterator[None]:
     try:
         (out_dir / REPORTS_FOLDER).mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(out_dir, os.O_RDONLY)
     except OSError as error:
         raise InputError(f"cannot write {out_dir}: {error.strerror}") from error
-    try:
-        with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another batch is writing to {out_dir}") from None
+    with atomic.locking(out_dir) as is_ours:
+        if is_ours is False:
+            raise InputError(f"another batch is writing to {out_dir}")
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _discard_leftovers(batch: Batch) -> None:
@@ -69,7 +64,7 @@ def _discard_leftovers(batch: Batch) -> None:
     untidy = {folder for folder in {target.parent for target in targets} if any(folder.glob(".*"))}
     for target in targets:
         if target.parent in untidy:
-            atomic.discard_leftovers(target)
+            atomic.discard_leftovers(target, is_sole_writer=True)
 
 
 def _line(record: Record) -> str:

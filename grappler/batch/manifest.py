@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from grappler.errors import InputError
+from grappler.formats import text
+from grappler.formats.paths import local_path
 
 MANIFEST_SUFFIXES = (".jsonl", ".ndjson")
 _MODEL_KEYS = ("input", "model", "path")
@@ -21,13 +23,10 @@ class Entry:
     options: dict[str, Any]
 
 
-def read_lines(manifest: Path) -> Iterator[tuple[int, bytes]]:
+def read_lines(manifest: Path) -> Iterator[tuple[int, str]]:
     """Those that are not blank, with their numbers."""
-    try:
-        lines = manifest.read_bytes().splitlines()
-    except OSError as error:
-        raise InputError(f"cannot read {manifest}: {error.strerror}") from error
-    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    text.check_decoded(source := text.read_text(manifest), str(manifest))
+    return ((number, line) for number, line in enumerate(source.split("\n"), 1) if line.strip())
 
 
 @contextmanager
@@ -38,10 +37,10 @@ def blaming_line(manifest: Path, number: int) -> Iterator[None]:
         raise InputError(f"{manifest}, line {number}: {error}") from error
 
 
-def parse_entry(line: bytes, folder: Path) -> Entry:
+def parse_entry(line: str, folder: Path) -> Entry:
     """Its paths start from `folder`."""
     try:
-        values = json.loads(line)
+        values = json.loads(line.removeprefix("\ufeff"))  # files that were joined have a mark each
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not JSON: {getattr(error, 'msg', error)}") from error
     if not isinstance(values, dict):
@@ -64,4 +63,4 @@ def _pop_path(values: dict[str, Any], key: str) -> Path | None:
         return None
     if not (isinstance(value, str) and value and value.isprintable()):
         raise InputError(f"{key} takes a path, not {value!r}")
-    return Path(value)
+    return local_path(value)

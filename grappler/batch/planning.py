@@ -9,10 +9,13 @@ from typing import Any
 from grappler.api.config import make_plan
 from grappler.api.options import Options
 from grappler.batch import manifest
-from grappler.batch.search import MODEL_SUFFIXES, find_models, real_path
+from grappler.batch.search import find_models
 from grappler.batch.task import REPORTS_FOLDER, Task, paths_in, portable
 from grappler.errors import InputError
+from grappler.formats import folders
 from grappler.formats.model import Container, Format
+from grappler.formats.paths import STANDARD_STREAM, GivenPath, local_path, real_path
+from grappler.formats.prefixes import checkpoint_files
 
 SUMMARY_FILE, INDEX_FILE = "summary.jsonl", "index.html"
 _SUFFIXES = {Format.GRAPHDEF: ".pb", Format.GRAPHDEF_TEXT: ".pbtxt"}
@@ -36,6 +39,8 @@ class _Recipe:
     @classmethod
     def of(cls, given: Mapping[str, Any], out_dir: Path, force: bool) -> "_Recipe":
         options = Options.of(given)
+        for path in paths_in(options).values():
+            _refuse_stream(path)
         make_plan(options, notes=[])  # an unknown pass or a bad config is one error, not one for each model
         return cls(out_dir, portable(options), force)
 
@@ -55,17 +60,22 @@ class _Recipe:
         """With the suffix of the format asked for."""
         if (format := self.options.format) is None:
             return place
-        stem = place.stem if not is_folder and place.suffix.lower() in MODEL_SUFFIXES else place.name
+        stem = place.name if is_folder else folders.graph_name_without_suffix(place)
         suffix = "" if format.container is Container.SAVED_MODEL else _SUFFIXES.get(format, ".meta")
         return place.with_name(stem + suffix)
 
 
-def plan_batch(models: Any, out_dir: Path, given: Mapping[str, Any], force: bool, report: Path | None = None) -> Batch:
+def plan_batch(
+    models: Any, out_dir: GivenPath, given: Mapping[str, Any], force: bool, report: Path | None = None
+) -> Batch:
     """`given` holds the options of `optimize`."""
     paths, tasks = _paths(models), list[Task]()
-    recipe = _Recipe.of(given, out_dir.absolute(), force)
+    if os.fspath(out_dir) == STANDARD_STREAM:
+        raise InputError("a batch writes a folder, and cannot write to standard output")
+    recipe = _Recipe.of(given, local_path(out_dir).absolute(), force)
     for path in paths:
-        if not os.path.lexists(path):
+        _refuse_stream(path)
+        if not (os.path.lexists(path) or folders.checkpoint_graph(path)):
             raise InputError(f"{path} does not exist")
         if path.suffix.lower() in manifest.MANIFEST_SUFFIXES and path.is_file():
             tasks += _tasks_of_manifest(path, given, recipe.out_dir, force)
@@ -73,7 +83,7 @@ def plan_batch(models: Any, out_dir: Path, given: Mapping[str, Any], force: bool
             tasks += recipe.tasks(path, base=path)
     if not tasks:
         raise InputError(f"found no models in {', '.join(map(str, paths)) or 'an empty list'}")
-    batch = Batch(tasks, recipe.out_dir, report)
+    batch = Batch(tasks, recipe.out_dir, report and local_path(report))
     _check_own_files(batch, force)
     _check_overlaps(batch, named_files=[path for path in paths if path.is_file()])
     return batch
@@ -84,7 +94,12 @@ def _paths(models: Any) -> list[Path]:
     for model in listed:
         if not isinstance(model, str | os.PathLike):
             raise InputError(f"a batch takes the paths of models, not {type(model).__name__}")
-    return [Path(model) for model in listed]
+    return [local_path(model) for model in listed]
+
+
+def _refuse_stream(path: Path) -> None:
+    if path.is_fifo() or (str(path) == STANDARD_STREAM and not path.exists()):
+        raise InputError(f"{path} is a pipe, and a batch reads its inputs more than once; save it to a file")
 
 
 def _tasks_of_manifest(path: Path, given: Mapping[str, Any], out_dir: Path, force: bool) -> Iterator[Task]:
@@ -125,6 +140,8 @@ def _check_overlaps(batch: Batch, named_files: list[Path]) -> None:
     written += [(path, f"the batch's {path.name}") for path in set(map(real_path, own))]
     read = {*named_files, *(task.source for task in batch.tasks)}
     read |= {path for task in batch.tasks for path in paths_in(task.options).values()}
+    prefixes = {task.options.checkpoint for task in batch.tasks}
+    read |= {file for prefix in prefixes if prefix for file in checkpoint_files(prefix)}
     inputs = {real_path(path): path for path in read}
     around_inputs = {parent: path for real, path in inputs.items() for parent in real.parents}
 

@@ -5,14 +5,14 @@ Each output has a receipt of its own, written by the worker, so no kill and no r
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from grappler._version import __version__
-from grappler.batch.search import files_at
+from grappler.batch.search import files_at, files_of_model
 from grappler.batch.task import Task
 from grappler.errors import GrapplerError
 from grappler.formats import atomic
@@ -25,6 +25,7 @@ class Receipt:
     recipe: str = ""  # a digest of the inputs, the options and our version
     files: dict[str, str] = field(default_factory=dict)  # the digests of the output's files
     facts: dict[str, Any] = field(default_factory=dict)  # for the summary
+    kept: list[str] = field(default_factory=list)  # a user's files in the output's folder, which --force left there
 
     @classmethod
     def read(cls, path: Path) -> "Receipt | None":
@@ -50,13 +51,14 @@ def claiming(path: Path, previous: Receipt | None) -> Iterator[None]:
         raise
 
 
-def digest_output(target: Path) -> dict[str, str]:
-    return {str(file.relative_to(target)): _digest(file) for file in files_at(target)}
+def digest_output(target: Path, ignored: Collection[str]) -> dict[str, str]:
+    files = {str(file.relative_to(target)): file for file in files_at(target)}
+    return {name: _digest(files[name]) for name in sorted(files.keys() - ignored)}
 
 
 def digest_recipe(task: Task) -> str:
     """By content and not by time or place, so that a fresh checkout of a zoo is the same input."""
-    within = [str(file.relative_to(task.source)) for file in files_at(task.source)]
+    within = [str(file.relative_to(task.source)) for file in files_of_model(task.source)]
     recipe = [__version__, vars(task.options), within, [_digest(file) for file in task.input_files()]]
     return hashlib.sha256(json.dumps(recipe, default=_describe).encode()).hexdigest()
 

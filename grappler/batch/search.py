@@ -1,33 +1,18 @@
 """Finding the models in a folder, and the files that make up a model."""
 
-import os
 from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from grappler.formats import folders
-
-MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta")
-# They have a model's suffix, and are known to hold no graph.
-_COMPANIONS = (
-    folders.FINGERPRINT_FILE,
-    folders.KERAS_FILE.name,
-    "tfhub_module.pb",
-    "*label_map.pbtxt",
-    "config.pbtxt",
-    "projector_config.pbtxt",
-)
-
-
-def real_path(path: Path) -> Path:
-    """Unlike `Path.resolve`, it takes a link that leads to itself."""
-    return Path(os.path.realpath(path))
+from grappler.formats.paths import real_path
 
 
 def find_models(path: Path, ignored: Collection[Path]) -> Iterator[Path]:
     """The model at `path`, or those under it in order of name, leaving out the real paths `ignored`."""
-    if not path.is_dir():
-        yield path.parent if path.name.lower() in folders.GRAPH_FILES and path.exists() else path
+    if path.name.lower() in folders.GRAPH_FILES and path.is_file():
+        yield path.parent
+    elif not path.is_dir():
+        yield path if folders.is_named_like_a_graph(path) else folders.checkpoint_graph(path) or path
     elif folders.graph_file_in(path):
         yield path
     else:
@@ -38,12 +23,19 @@ def find_models(path: Path, ignored: Collection[Path]) -> Iterator[Path]:
 
 
 def _may_hold_models(entry: Path) -> bool:
-    name = entry.name.lower()
-    if name.startswith("."):
+    if entry.name.startswith(".") and entry.name != ".meta":  # the graph of a checkpoint without a name
         return False
-    return entry.is_dir() or (name.endswith(MODEL_SUFFIXES) and not any(fnmatchcase(name, c) for c in _COMPANIONS))
+    return entry.is_dir() or folders.is_named_like_a_graph(entry)
 
 
 def files_at(path: Path) -> list[Path]:
     """The regular file there, or all in the folder there."""
     return [file for file in (sorted(path.rglob("*")) if path.is_dir() else [path]) if file.is_file()]
+
+
+def files_of_model(path: Path) -> list[Path]:
+    """Those of a SavedModel are the ones that reading it finds, through the links that may be followed."""
+    if not path.is_dir() or (graph_file := folders.graph_file_in(path)) is None:
+        return files_at(path)
+    carried, _ = folders.list_beside(graph_file)
+    return [file for file in (graph_file, *(entry.path for entry in carried.values())) if file.is_file()]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from grappler._version import __version__
 from grappler.api.options import Options
-from grappler.batch.search import files_at
-from grappler.formats.folders import checkpoint_files
+from grappler.batch.search import files_of_model
+from grappler.formats.prefixes import checkpoint_files, prefix_of
 from grappler.schema.messages import message_class, serialize
 
 SUMMARY_VERSION = 1
@@ -73,7 +73,7 @@ class Task:
 
     def input_files(self) -> list[Path]:
         """All on which the output may depend."""
-        files = files_at(self.source) + checkpoint_files(self.options.checkpoint or self.source.with_suffix(""))
+        files = files_of_model(self.source) + checkpoint_files(self.options.checkpoint or prefix_of(self.source))
         return files + [path for path in paths_in(self.options).values() if path.is_file()]
 
     def record(self, status: str, seconds: float, **known: Any) -> Record:

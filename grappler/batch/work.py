@@ -9,9 +9,11 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from grappler.api.optimization import run
+from grappler.api.result import save_in_own_format
 from grappler.batch.receipts import Receipt, claiming, digest_output, digest_recipe
 from grappler.batch.task import COUNTS, Record, Task, unpacked
 from grappler.batch.workers import GRACE_SECONDS
@@ -34,7 +36,10 @@ def perform(task: Task) -> Record:
 
 
 def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
-    previous, recipe, found = Receipt.read(task.receipt), digest_recipe(task), digest_output(task.target)
+    if task.source.is_fifo():
+        raise InputError(f"{task.source} is a pipe, and a batch reads each model more than once")
+    previous, recipe = Receipt.read(task.receipt), digest_recipe(task)
+    found = digest_output(task.target, ignored=previous.kept if previous else ())
     page = task.out_dir / task.page
     if not task.force:
         if previous and (previous.recipe, previous.files) == (recipe, found) and page.exists():
@@ -45,14 +50,15 @@ def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
 
     result = run(task.source, unpacked(task.options))
     report = result.report
-    is_ours = previous is not None and found.keys() <= previous.files.keys()
+    is_ours = previous is not None and not previous.kept and found.keys() <= previous.files.keys()
     if is_ours and task.target.is_dir() and not folders.graph_file_in(task.target):
         shutil.rmtree(task.target)  # it has lost its graph, and saving replaces no folder but a SavedModel
     with claiming(task.receipt, previous):
-        result.save(task.target, task.options.format or result._programs[0].file.format)
+        written_before = set(map(Path, previous.files if previous else ()))
+        kept = list(map(str, save_in_own_format(result, task.target, disposable=written_before)))
     write_report({**report, "input": task.label}, page)
     facts = {key: report[key] for key in (*COUNTS, "notes")}
-    Receipt(recipe, digest_output(task.target), facts).write(task.receipt)
+    Receipt(recipe, digest_output(task.target, ignored=kept), facts, kept).write(task.receipt)
     return "ok", facts
 
 

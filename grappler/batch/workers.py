@@ -95,7 +95,7 @@ class Crew:
                 else:
                     worker.stop()
                     for path in task.written:
-                        atomic.discard_leftovers(path)
+                        atomic.discard_leftovers(path, is_sole_writer=True)
         return task.record("failed", time.perf_counter() - start, error=error)
 
     def dismiss(self) -> None:

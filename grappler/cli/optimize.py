@@ -1,3 +1,5 @@
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,10 @@ from grappler.cli.display import complain, print_table, progress_line, say
 from grappler.cli.flags import option_flags
 from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
-from grappler.formats import writing
+from grappler.formats import atomic
 from grappler.formats.model import Container
+from grappler.formats.paths import GivenPath, local_path, real_path
+from grappler.formats.targets import Target
 from grappler.reports.data import comparison_rows
 from grappler.reports.writing import write_report
 
@@ -20,14 +24,19 @@ MAX_OP_ROWS = 25
 @click.command("optimize")
 @click.argument("model")
 @click.option(
-    "-o", "--output", required=True, type=Path, metavar="OUT", help=".pb, .pbtxt, .meta, or a SavedModel folder."
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT",
+    help=".pb, .pbtxt, .meta, a SavedModel folder, or - for standard output.",
 )
 @click.option("--force", is_flag=True, help="Replace an existing model.")
 @option_flags()
-@click.option("--report", "report_path", type=Path, metavar="FILE", help="Write a report: .json or .html.")
-def command(model: str, output: Path, force: bool, report_path: Path | None, **given: Any) -> None:
+@click.option("--report", "report_to", metavar="FILE", help="Write a report: .json or .html.")
+def command(model: str, output: str, force: bool, report_to: str | None, **given: Any) -> None:
     """Optimize a GraphDef, MetaGraphDef or SavedModel.
 
+    MODEL may be a training folder, or - for standard input.
     Names may be repeated or comma-separated, and are NODE or NODE:PORT.
 
     \b
@@ -37,17 +46,23 @@ def command(model: str, output: Path, force: bool, report_path: Path | None, **g
       grappler optimize saved_model/ -o model.pb --freeze --shape input=1,224,224,3
       grappler optimize model.ckpt.meta -o model.pb --freeze --fetch logits --bind is_training=false
     """
-    format = writing.output_format(output, given["format"])
-    options = Options.of(given | {"format": format} if format.container is Container.GRAPH_DEF else given)
-    writing.check_target(output, format, force)
-    if report_path is not None:
-        _check_report_path(report_path, Path(model), output)
+    target = Target.of(output, given["format"])
+    options = Options.of(given | {"format": target.format} if target.format.container is Container.GRAPH_DEF else given)
+    target.check(force)
+    report_path = None if report_to is None else _report_path(report_to, [model, output, options.config])
     with progress_line() as progress:
         result = run(model, options, progress)
         report = result.report  # before saving, which may replace the input
-        result.save(output, force=force)
+    result.save(output, force=force)
     if report_path is not None:
+        atomic.discard_leftovers(report_path)
         write_report(report, report_path)
+    with redirect_stdout(sys.stderr if target.path is None else sys.stdout):
+        _print_report(report)
+        say(f"wrote {'to ' * target.is_stream}{target.label}")
+
+
+def _print_report(report: dict[str, Any]) -> None:
     for note in report["notes"]:
         complain("note", note)
     print_table(("op", "before", "after"), comparison_rows(report, MAX_OP_ROWS), numeric=(1, 2), totals=2)
@@ -55,13 +70,14 @@ def command(model: str, output: Path, force: bool, report_path: Path | None, **g
         say()
         print_outputs(verification)
         say(verification["summary"])
-    say(f"wrote {output}")
 
 
-def _check_report_path(path: Path, model: Path, output: Path) -> None:
+def _report_path(given: str, others: list[GivenPath | None]) -> Path:
+    path = local_path(given)
     if path.suffix.lower() not in (".json", ".html"):
         raise InputError(f"the report {path} must end in .json or .html")
-    if path.is_dir() or path.resolve() in (model.resolve(), output.resolve()):
-        raise InputError(f"the report {path} would replace a folder or a model")
-    if not next(parent for parent in path.resolve().parents if parent.exists()).is_dir():
+    if path.is_dir() or real_path(path) in [real_path(local_path(other)) for other in others if other]:
+        raise InputError(f"the report {path} would replace a folder, a model or a config")
+    if not next(parent for parent in real_path(path).parents if parent.exists()).is_dir():
         raise InputError(f"cannot write {path}: Not a directory")
+    return path

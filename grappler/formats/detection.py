@@ -2,37 +2,39 @@
 
 import codecs
 import re
+from pathlib import Path
 
 from grappler.errors import InputError
 from grappler.formats.model import Container
+from grappler.formats.text import encoding_of
 from grappler_core.wire import peek
 
 SNIFFED_BYTES = 4096
 
 _VARINT, _BYTES = 0, 2
 _CONVERT_FIRST = "export it as a SavedModel first"
+_LFS_POINTER, _MAX_POINTER_BYTES = rb"version https://git-lfs", 1024
 _FOREIGN = (
-    (rb"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"),
+    (_LFS_POINTER, "a Git LFS pointer, not the model itself; run `git lfs pull`"),
     (rb"(?i)\s*<(!doctype|html|head|body|\?xml)", "an HTML page, not a model; the download may have failed"),
     (rb"\x89HDF\r\n", f"an HDF5 (Keras .h5) file; {_CONVERT_FIRST}"),
     (rb"(?s)PK\x03\x04.*(metadata|config)\.json", f"a Keras (.keras) archive; {_CONVERT_FIRST}"),
     (rb"PK\x03\x04", "a zip archive (a Keras file, or a packed model); unpack or export it first"),
     (rb"\x1f\x8b", "a gzip archive; unpack it first"),
+    (rb"BZh[1-9]", "a bzip2 archive; unpack it first"),
+    (rb"\xfd7zXZ", "an xz archive; unpack it first"),
+    (rb"\x28\xb5\x2f\xfd", "a Zstandard archive; unpack it first"),
+    (rb"\x04\x22\x4d\x18", "an LZ4 archive; unpack it first"),
+    (rb"7z\xbc\xaf", "a 7-Zip archive; unpack it first"),
+    (rb"Rar!\x1a", "a RAR archive; unpack it first"),
     (rb"(?s).{257}ustar", "a tar archive; unpack it first"),
     (rb"(?s).{4}TFL3", "a TF Lite file; optimize the model that it was converted from"),
     (rb'\s*\{\s*"', "a JSON file, not a TensorFlow graph"),
-    (rb"\s*model_checkpoint_path\s*:", "a list of checkpoints; give the .meta file beside it"),
+    (rb"\s*model_checkpoint_path\s*:", "a list of checkpoints, and the latest has no .meta file with its graph"),
     (rb"\s*ir_version\s*:", "an ONNX model, not a TensorFlow graph"),
 )
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+|\S*)")
 _TEXT_FIELDS = {
     **dict.fromkeys(("node", "library", "versions", "version", "debug_info"), Container.GRAPH_DEF),
@@ -60,18 +62,21 @@ def refuse_foreign(data: memoryview, label: str) -> None:
         )
 
 
-def text_encoding(data: memoryview) -> str | None:
-    """None if it is no text."""
-    start = bytes(data[:SNIFFED_BYTES])
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    if not _CONTROL_CHARACTER.search(start):
-        return None if start[:1] == b"\n" and _is_node(_field(data, 1)) else "utf-8"
-    for encoding, zeros, letters in (("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2])):
-        if len(start) > 8 and not any(zeros[:16]) and not _CONTROL_CHARACTER.search(letters[:16]):
-            return encoding
-    return None
+def refuse_pointer(path: Path) -> None:
+    """A clone that was made without Git LFS has a few lines of text in the place of each large file."""
+    if path.is_file() and path.stat().st_size <= _MAX_POINTER_BYTES and re.match(_LFS_POINTER, path.read_bytes()):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def text_encoding(data: memoryview) -> str:
+    return encoding_of(data)
+
+
+def is_text(data: memoryview) -> bool:
+    if bytes(data[:1]) == b"\n" and _is_node(_field(data, 1)):
+        return False
+    start = str(data[:SNIFFED_BYTES], encoding_of(data), "replace")
+    return start.lstrip()[:1].isascii() and not _CONTROL_CHARACTER.search(start)
 
 
 def first_field(text: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from grappler import protos
-from grappler.formats.mapped import MappedFile
+from grappler.formats.input_file import InputFile
 from grappler.schema.messages import Message
 
 if TYPE_CHECKING:
@@ -70,8 +70,9 @@ class ModelFile:
     meta_graphs: list[MetaGraph]
     path: Path | None = None  # the file, or a SavedModel's folder
     header: Message = field(default_factory=protos.SavedModel)  # without its MetaGraphs
-    mapped: list[MappedFile] = field(default_factory=list)  # the files that chunks point into
+    mapped: list[InputFile] = field(default_factory=list)  # the files that chunks point into
     carried: dict[Path, "CarriedFile"] = field(default_factory=dict)  # by path within a SavedModel's folder
+    left_out: dict[Path, str] = field(default_factory=dict)  # why each other path there cannot be carried
     new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
     n_bytes: int = 0  # of the graph's file
     notes: list[str] = field(default_factory=list)  # what a user should hear of how it was read
@@ -83,6 +84,11 @@ class ModelFile:
     @property
     def label(self) -> str:
         return str(self.path or "the model")
+
+    def check_unchanged(self) -> None:
+        """Before the chunks are read."""
+        for file in self.mapped:
+            file.check()
 
 
 @dataclass(frozen=True)

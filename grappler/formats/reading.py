@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -11,8 +10,9 @@ from google.protobuf.message import DecodeError
 from grappler import protos
 from grappler.errors import InputError
 from grappler.formats import detection, folders, text
-from grappler.formats.mapped import MappedFile
+from grappler.formats.input_file import STANDARD_INPUT, InputFile
 from grappler.formats.model import GRAPH_DEF_FIELD, META_GRAPHS_FIELD, Container, Format, MetaGraph, ModelFile
+from grappler.formats.paths import STANDARD_STREAM, GivenPath, local_path
 from grappler.schema.messages import Message, message_class, serialize
 from grappler_core.errors import StructureError, WireError
 from grappler_core.wire import split
@@ -35,7 +35,7 @@ def blaming(label: str) -> Iterator[None]:
 
 def read_model(source: Any) -> ModelFile:
     if isinstance(source, str | os.PathLike):
-        return _read_path(Path(source))
+        return _read_path(source)
     if isinstance(source, bytes | bytearray | memoryview):
         # A caller's mutable buffer could change under us.
         return _read_bytes(memoryview(bytes(source)), "the model")
@@ -45,12 +45,14 @@ def read_model(source: Any) -> ModelFile:
     return _unpack(memoryview(serialize(source)), Format.of(Container(name), is_text=False), "the model")
 
 
-def _read_path(path: Path) -> ModelFile:
+def _read_path(given: GivenPath) -> ModelFile:
     notes: list[str] = []
-    if not os.path.lexists(path):
-        beside = Path(f"{path}.meta")
-        raise InputError(f"{path} does not exist" + (f"; did you mean {beside}?" if os.path.lexists(beside) else ""))
-    file = MappedFile(folders.find_graph_file(path, notes) if path.is_dir() else path)
+    if given == STANDARD_STREAM:
+        file = InputFile(STANDARD_INPUT)
+    else:
+        path = local_path(given)
+        graph_file = folders.find_graph_file(path, notes)
+        file = InputFile(graph_file, may_be_pipe=graph_file == path)
     if len(file.data) > MAX_FILE_BYTES:
         raise InputError(f"{file.path} is larger than {MAX_FILE_BYTES >> 30} GiB")
     model = _read_bytes(file.data, str(file.path))
@@ -61,7 +63,8 @@ def _read_path(path: Path) -> ModelFile:
                 file.fence_off_weights(memoryview(graph))
     if model.is_saved_model and file.path.name.lower() in folders.GRAPH_FILES:
         model.path = file.path.parent
-        model.carried = folders.list_carried(model.path)
+        file.permissions &= model.path.stat().st_mode
+        model.carried, model.left_out = folders.list_beside(file.path)
         for meta_graph in model.meta_graphs:
             for asset in asset_files(meta_graph.header):
                 folders.check_asset_name(asset.filename, model.label)
@@ -83,13 +86,13 @@ def _read_bytes(data: memoryview, label: str) -> ModelFile:
     detection.refuse_foreign(data, label)
     n_bytes = len(data)
     notes: list[str] = []
-    if encoding := detection.text_encoding(data):
-        source = text.decode(data, encoding, label)
+    if is_text := detection.is_text(data):
+        source = text.to_text(data, label)
         container = detection.container_of_text(source, label)
         data = memoryview(serialize(text.parse(source, message_class(container.value), label, notes)))
     else:
         container = detection.container_of_binary(data, label)
-    model = _unpack(data, Format.of(container, is_text=bool(encoding)), label)
+    model = _unpack(data, Format.of(container, is_text), label)
     model.n_bytes, model.notes = n_bytes, notes
     return model
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from grappler.errors import InputError
-from grappler.formats.mapped import MappedFile
+from grappler.formats.input_file import InputFile
 from grappler.schema.messages import POOL, Message
 
 MAX_TEXT_BYTES = 256 << 20  # parsing takes about a second a megabyte, and many times its size in memory
 
-_COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*$")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _LONG_STRING_CHARACTERS = 1 << 14
 _COMMENT_OR_STRING = re.compile(r"""#[^\n]*+|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'""")
 _STRING_PIECE = re.compile(r"(?:[^\\]|\\(?:[0-7]{1,3}|x[0-9A-Fa-f]{1,2}|u\w{4}|U\w{8}|.)){1,4096}+")
@@ -19,7 +19,12 @@ _STRING_PIECE = re.compile(r"(?:[^\\]|\\(?:[0-7]{1,3}|x[0-9A-Fa-f]{1,2}|u\w{4}|U
 
 def read_text(path: Path) -> str:
     """A text file, such as a config."""
-    return to_text(MappedFile(path).data, str(path))
+    return to_text(InputFile(path, may_be_pipe=True).data, str(path))
+
+
+def encoding_of(data: memoryview) -> str:
+    """UTF-8, 16 or 32, by the byte order mark or by the zeros around the first character, which is ASCII."""
+    return json.detect_encoding(bytes(data[:4]))
 
 
 def to_text(data: memoryview, label: str) -> str:
@@ -27,23 +32,20 @@ def to_text(data: memoryview, label: str) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{label} is text of more than {MAX_TEXT_BYTES >> 20} MiB; save it in binary form")
     try:
-        text = str(data, json.detect_encoding(bytes(data[:4])), "surrogateescape")
+        text = str(data, encoding_of(data), "surrogateescape")
     except UnicodeDecodeError as error:
         raise InputError(f"{label} is no valid {error.encoding.upper()} text: {error.reason}") from error
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def decode(data: memoryview, encoding: str, label: str) -> str:
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{label} is text of more than {MAX_TEXT_BYTES >> 20} MiB; save the model in binary form")
-    try:
-        try:
-            text = str(data, encoding)
-        except UnicodeDecodeError:  # comments may be in any code page
-            text = str(_COMMENT_LINE.sub(b"", data), encoding)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{label} is neither a binary model nor valid {encoding.upper()} text") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+def decode(data: memoryview, _encoding: str, label: str) -> str:
+    return to_text(data, label)
+
+
+def check_decoded(text: str, label: str) -> None:
+    if found := _UNDECODED.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"{label}, line {line}: it is not UTF-8; save the file in that encoding")
 
 
 def _split_if_long(token: re.Match[str]) -> str:
@@ -58,6 +60,8 @@ def parse(text: str, message_class: Any, label: str, notes: list[str] | None = N
     """With `notes`, a field that we do not know is dropped and noted there; without, it is an error."""
     from google.protobuf import text_format  # slow to import
 
+    if not text.isascii() and _UNDECODED.search(text):
+        check_decoded(_COMMENT_OR_STRING.sub(lambda token: "" if token[0][0] == "#" else token[0], text), label)
     text = _COMMENT_OR_STRING.sub(_split_if_long, text)
     try:
         try:

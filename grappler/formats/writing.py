@@ -1,11 +1,19 @@
-"""A ModelFile to a file or a folder. Weights go from the mapped input to the output a piece at a time."""
+"""A ModelFile to a file or a folder. Weights go from the input to the output a piece at a time."""
 
+import operator
 import os
 import shutil
+import stat
+import sys
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
+from functools import reduce
 from pathlib import Path
+from typing import BinaryIO
 
 from grappler.errors import InputError
 from grappler.formats import atomic, folders, text
+from grappler.formats.keeping import keep_others
 from grappler.formats.model import (
     GRAPH_DEF_FIELD,
     META_GRAPHS_FIELD,
@@ -16,57 +24,18 @@ from grappler.formats.model import (
     MetaGraph,
     ModelFile,
 )
+from grappler.formats.paths import real_path
+from grappler.formats.prefixes import VARIABLES_PREFIX
+from grappler.formats.targets import Target
 from grappler.schema.messages import message_class, serialize
 from grappler_core.wire import header
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 PIECE_BYTES = 8 << 20
 
-_BY_SUFFIX = {
-    "pb": Format.GRAPHDEF,
-    "pbtxt": Format.GRAPHDEF_TEXT,
-    "meta": Format.METAGRAPH,
-}
 
-
-def parse_format(name: str) -> Format:
-    key = name.lower().replace("-", "").replace("_", "")
-    formats = {format.replace("_", ""): format for format in Format} | _BY_SUFFIX
-    if key not in formats:
-        raise InputError(f"unknown format {name!r}; choose from {', '.join(Format)}")
-    return formats[key]
-
-
-def output_format(target: Path, name: str | None, source: Format | None = None) -> Format:
-    """The named one, or the one that the target's suffix implies. A text SavedModel stays text."""
-    if name is not None:
-        return parse_format(name)
-    suffix = target.suffix[1:].lower()
-    if target.name.lower() in folders.GRAPH_FILES:
-        raise InputError(
-            f"{target} would be a GraphDef under a SavedModel's name; give its folder, or --format graphdef"
-        )
-    if suffix in _BY_SUFFIX:
-        return _BY_SUFFIX[suffix]
-    if suffix and not suffix.isdecimal() and not target.is_dir():
-        raise InputError(f"the suffix of {target} names no format; use .pb, .pbtxt, .meta or none, or give --format")
-    return Format.SAVED_MODEL_TEXT if source is Format.SAVED_MODEL_TEXT else Format.SAVED_MODEL
-
-
-def check_target(target: Path, format: Format, force: bool) -> None:
-    """Raise unless a model may be written there."""
-    if not target.exists():
-        return
-    if (format.container is Container.SAVED_MODEL) != target.is_dir() or not (target.is_dir() or target.is_file()):
-        wanted = "a folder" if format.container is Container.SAVED_MODEL else "a regular file"
-        raise InputError(f"{target} exists and is not {wanted}, so it is never replaced")
-    if target.is_dir():
-        if not any(target.iterdir()):
-            return
-        if folders.graph_file_in(target) is None:
-            raise InputError(f"{target} is a folder that holds no SavedModel, so it is never replaced")
-    if not force:
-        raise InputError(f"{target} exists; give --force to replace it")
+def output_format(target: Path, name: str | None) -> Format:
+    return Target.of(target, name).format
 
 
 def check_size(n_bytes: int) -> None:
@@ -76,19 +45,36 @@ def check_size(n_bytes: int) -> None:
         )
 
 
-def write_model(model: ModelFile, target: Path) -> int:
-    """Returns the size of the graph's file."""
-    chunks = _serialized(model)
+def write_model(model: ModelFile, target: Path, disposable: Collection[Path] = ()) -> list[Path]:
+    """Of a folder at `target`, all stays but the old model and the relative paths `disposable`.
+
+    Returns the relative paths of the files that stayed and are not the new model's too.
+    """
+    chunks, kept = _serialized(model), list[Path]()
+    permissions = _permissions_of(model)
     with atomic.replacing(target) as temporary:
-        if model.is_saved_model:
-            temporary.mkdir()
-            _write_companions(model, temporary)
-            # Last, and under its name only when whole: until then the folder is no model.
-            _write_chunks(model, chunks, temporary / "graph.partial")
-            (temporary / "graph.partial").rename(temporary / folders.GRAPH_FILES[model.format.is_text])
-        else:
-            _write_chunks(model, chunks, temporary)
-    return sum(map(len, chunks))
+        if not model.is_saved_model:
+            _write_file(model, chunks, temporary, permissions)
+            return kept
+        temporary.mkdir()
+        _restrict(temporary, permissions)
+        _write_companions(model, temporary, target)
+        # Last, and under its name only when whole: until then the folder is no model.
+        _write_file(model, chunks, temporary / "graph.partial", permissions)
+        (temporary / "graph.partial").rename(temporary / folders.GRAPH_FILES[model.format.is_text])
+        if target.is_dir():
+            kept = keep_others(target, temporary, disposable, model.notes)
+    return kept
+
+
+def stream_model(model: ModelFile, target: Target) -> None:
+    """To a pipe or a device, where nothing can be taken back."""
+    chunks = _serialized(model)
+    try:
+        with nullcontext(sys.stdout.buffer) if target.path is None else target.path.open("wb") as stream:
+            _write_chunks(model, chunks, stream)
+    except OSError as error:
+        raise InputError(f"cannot write to {target.label}: {error.strerror}") from error
 
 
 def _nested(field: int, chunks: list[Chunk]) -> list[Chunk]:
@@ -123,35 +109,67 @@ def _serialized(model: ModelFile) -> list[Chunk]:
     return [text.render(message)]
 
 
-def _write_chunks(model: ModelFile, chunks: list[Chunk], path: Path) -> None:
+def _permissions_of(model: ModelFile) -> int:
+    """An output is no more open than any file that went into it."""
+    return reduce(operator.and_, [source.permissions for source in model.mapped], 0o666)
+
+
+def _restrict(path: Path, permissions: int) -> None:
+    """Take from group and others what `permissions` denies them. Who may read a folder may enter it."""
+    allowed = permissions | (permissions & 0o444) >> 2
+    with suppress(OSError):  # some file systems have no modes
+        path.chmod(stat.S_IMODE(path.stat().st_mode) & (allowed | ~0o077))
+
+
+def _write_file(model: ModelFile, chunks: list[Chunk], path: Path, permissions: int) -> None:
     with path.open("wb") as file:
-        released_at = 0
+        _write_chunks(model, chunks, file)
+        os.fsync(file.fileno())
+    _restrict(path, permissions)
+
+
+def _write_chunks(model: ModelFile, chunks: list[Chunk], file: BinaryIO) -> None:
+    n_unreleased = 0
+    try:
         for chunk in chunks:
             for start in range(0, len(chunk), PIECE_BYTES):
-                file.write(memoryview(chunk)[start : start + PIECE_BYTES])
-                if file.tell() - released_at >= PIECE_BYTES:
-                    released_at = file.tell()
+                model.check_unchanged()
+                n_unreleased += file.write(memoryview(chunk)[start : start + PIECE_BYTES])
+                if n_unreleased >= PIECE_BYTES:
+                    n_unreleased = 0
                     for source in model.mapped:
                         source.release()
         file.flush()
-        os.fsync(file.fileno())
-    for source in model.mapped:
-        source.check()
+    finally:
+        model.check_unchanged()  # it is the cause if the system found a "bad address"
 
 
-def _write_companions(model: ModelFile, folder: Path) -> None:
+def _write_companions(model: ModelFile, folder: Path, target: Path) -> None:
+    old_output = real_path(target)
     for relative, carried in model.carried.items():
-        if carried.stamp is None:
-            (folder / relative).mkdir(parents=True, exist_ok=True)
-            continue
-        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        if carried.path.exists():
-            shutil.copy2(carried.path, folder / relative)
-            (folder / relative).chmod(0o644)
-        if not carried.path.exists() or CarriedFile.at(carried.path) != carried:
-            raise InputError(f"{carried.path} changed after the model was loaded; load it again")
+        source, place = carried.path, folder / relative
+        if source.exists():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if carried.stamp is not None:
+                _copy(source, place)
+            elif real_path(source) != old_output:  # an empty folder in the input may have been made for the output
+                place.mkdir(exist_ok=True)
+                _restrict(place, source.stat().st_mode)
+        if carried.stamp is not None and not (source.exists() and CarriedFile.at(source) == carried):
+            raise InputError(f"{source} changed after the model was loaded; load it again")
     if model.new_checkpoint:
         from grappler.formats.checkpoint import write_checkpoint
 
-        (folder / folders.VARIABLES_PREFIX).parent.mkdir(exist_ok=True)
-        write_checkpoint(folder / folders.VARIABLES_PREFIX, model.new_checkpoint)
+        (folder / VARIABLES_PREFIX).parent.mkdir(exist_ok=True)
+        write_checkpoint(folder / VARIABLES_PREFIX, model.new_checkpoint)
+        for file in (folder / VARIABLES_PREFIX).parent.iterdir():
+            _restrict(file, _permissions_of(model))
+
+
+def _copy(source: Path, place: Path) -> None:
+    status = source.stat()
+    shutil.copyfile(source, place)
+    with place.open("rb+") as file:  # it may be about to replace the only other copy
+        os.fsync(file.fileno())
+    os.utime(place, ns=(status.st_atime_ns, status.st_mtime_ns))
+    _restrict(place, status.st_mode)

@@ -7,8 +7,10 @@ import tensorflow as tf
 from tensorflow.core.framework import types_pb2
 
 from grappler.errors import InputError
+from grappler.formats import input_file
 from grappler.formats.checkpoint import Checkpoint, StoredTensor, layout, slices, stored, table, write_checkpoint
 from grappler.formats.checkpoint.stored import ELEMENT_BYTES
+from grappler.formats.prefixes import index_path
 from grappler.schema import dtypes
 
 NUMBERS = np.arange(40, dtype=np.float32).reshape(10, 4)
@@ -19,6 +21,11 @@ SLICES = {"10 4 0,5:-": np.s_[:5], "10 4 5,5:0,1": np.s_[5:, :1], "10 4 5,5:1,3"
 @pytest.fixture
 def prefix(tmp_path):
     return tmp_path / "model.ckpt"
+
+
+@pytest.fixture
+def mapping_all(monkeypatch):
+    monkeypatch.setattr(input_file, "MIN_MAPPED_BYTES", 1)
 
 
 def save(prefix, *tensors):
@@ -47,7 +54,7 @@ def is_mapped(tensor):
 
 def edit_entry(prefix, key, **fields):
     """Replace fields of one entry, keeping the index's own checksums right."""
-    path = layout.index_path(prefix)
+    path = index_path(prefix)
     entries = table.read_table(memoryview(path.read_bytes()))
     message_class = layout.Header if key == layout.HEADER_KEY else layout.Entry
     message = message_class.FromString(entries[key])
@@ -71,7 +78,7 @@ def test_every_fixed_size_type_has_a_width():
 
 
 @pytest.mark.parametrize("dtype", [tf.as_dtype(number) for number in ELEMENT_BYTES], ids=lambda dtype: dtype.name)
-def test_reads_and_writes_every_type(prefix, dtype):
+def test_reads_and_writes_every_type(prefix, dtype, mapping_all):
     value = np.array([[1, 0, 1], [0, 0, 1]]).astype(dtype.as_numpy_dtype)
     save(prefix, ("v", "", tf.constant(value, dtype)))
     tensor = Checkpoint(prefix).read("v")
@@ -93,7 +100,7 @@ def test_reads_and_writes_every_shape(prefix, value, part):
 def test_reads_many_blocks_of_keys_with_shared_prefixes(prefix):
     values = {f"layer/é/{n:04d}/{'kernel' * 200}": np.array(n) for n in range(500)}
     save(prefix, *((key, "", value) for key, value in values.items()))
-    assert layout.index_path(prefix).stat().st_size > 2 * 256 * 1024  # TensorFlow's block size
+    assert index_path(prefix).stat().st_size > 2 * 256 * 1024  # TensorFlow's block size
     checkpoint = Checkpoint(prefix)
     assert list(checkpoint.keys()) == list(values)
     assert all(checkpoint.read(key) == as_stored(value) for key, value in values.items())
@@ -125,7 +132,7 @@ def test_reads_any_part(prefix, value, sliced, monkeypatch):
         assert checkpoint.read("v", spec) == as_stored(value[part])
 
 
-def test_a_stored_slice_is_not_copied(prefix):
+def test_a_stored_slice_is_not_copied(prefix, mapping_all):
     save_sliced(prefix, NUMBERS)
     assert is_mapped(Checkpoint(prefix).read("v", "10 4 0,5:0,4"))
 
@@ -176,7 +183,7 @@ def test_refuses_to_write_what_could_not_be_read(prefix, key, tensor, complaint)
         write_checkpoint(prefix, {key: tensor})
 
 
-@pytest.mark.parametrize("name", ["absent", "model.ckpt.index", "no/folder", "nul\0", "long" * 100])
+@pytest.mark.parametrize("name", ["absent", "other.index", "no/folder", "nul\0", "long" * 100])
 def test_no_such_checkpoint(prefix, name):
     save(prefix, ("v", "", NUMBERS))
     with pytest.raises(InputError, match="there is no checkpoint"):
@@ -224,7 +231,7 @@ def test_damaged_files(prefix, value, files, damage, complaint):
         Checkpoint(prefix).read("v")
 
 
-def test_a_shard_that_changed_after_it_was_opened(prefix):
+def test_a_shard_that_changed_after_it_was_opened(prefix, mapping_all):
     save(prefix, ("v", "", NUMBERS))
     checkpoint = Checkpoint(prefix)
     checkpoint.read("v")

@@ -3,6 +3,7 @@ import tensorflow as tf
 
 from grappler.errors import InputError
 from grappler.formats.checkpoint import Checkpoint, layout, snappy
+from grappler.formats.prefixes import index_path
 
 # TensorFlow's wheel reads compressed blocks but writes none. These went through a snappy library.
 COMPRESSED_INDEX = bytes.fromhex(
@@ -16,7 +17,7 @@ LONG = bytes(range(256)) + b"tail"
 
 def test_reads_a_compressed_index(tmp_path):
     prefix = tmp_path / "model"
-    layout.index_path(prefix).write_bytes(COMPRESSED_INDEX)
+    index_path(prefix).write_bytes(COMPRESSED_INDEX)
     layout.shard_path(prefix, 0, 1).write_bytes(bytes([1, 2, 3, 4]))
     for key, value in {"dense/bias": [1, 2], "dense_1/bias": [3, 4]}.items():
         assert list(Checkpoint(prefix).read(key).data) == list(tf.train.load_variable(str(prefix), key)) == value

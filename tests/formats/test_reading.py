@@ -1,8 +1,10 @@
 """Input as people have it, and input that is broken."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import os
 import random
 import zipfile
@@ -89,6 +91,10 @@ BROKEN = {
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(40),
     "Keras": archive("metadata.json"),
     "gzip": gzip.compress(BINARY),
+    "bzip2": bz2.compress(BINARY),
+    "xz": lzma.compress(BINARY),
+    "line 2: it is not UTF-8": TEXT.replace('"x"', '"\xe8"').encode("latin-1"),
+    "no valid UTF-16": TEXT.encode("utf-16")[:-1],
     "TF Lite": b"\x1c\0\0\0TFL3" + bytes(40),
     "ONNX": b"\x08\x08" + encode_field(2, b"tf2onnx") + encode_field(7, b""),
     "no TensorFlow graph": b"Hello there",
@@ -112,8 +118,9 @@ def test_broken_input_gets_one_message_and_no_output(cause, tmp_path):
 
 
 def test_paths_that_hold_no_model(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    for name, cause in {"absent": "does not exist", ".": "no saved_model.pb", "pipe": "not a regular file"}.items():
+    (tmp_path / "served").mkdir()
+    os.mkfifo(tmp_path / "served/saved_model.pb")
+    for name, cause in {"absent": "does not exist", ".": "no saved_model.pb", "served": "not a regular file"}.items():
         with pytest.raises(grappler.GrapplerError, match=cause):
             grappler.optimize(tmp_path / name)
 

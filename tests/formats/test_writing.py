@@ -9,7 +9,7 @@ import pytest
 
 import grappler
 from grappler import protos
-from grappler.formats import mapped, writing
+from grappler.formats import input_file, writing
 from support.cli import run_cli
 from support.wiring import graph_def, node, wiring
 
@@ -72,7 +72,8 @@ def test_force_replaces_a_model_but_never_another_folder(model, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["model.pb", "photos", "saved"]
 
 
-def test_input_that_changed_after_loading_is_an_error(model):
+def test_mapped_input_that_changed_after_loading_is_an_error(model, monkeypatch):
+    monkeypatch.setattr(input_file, "MIN_MAPPED_BYTES", 1)
     result = grappler.optimize(model, fetch="out")
     model.write_bytes(b"")
     for use in (result.to_bytes, lambda: result.save(model.parent / "out.pb"), lambda: result.report):
@@ -129,6 +130,7 @@ def test_debug_info_and_op_list_follow_the_graph(tmp_path):
 
 
 def test_weights_come_through_whole_where_the_mapping_is_fenced(model, monkeypatch):
-    monkeypatch.setattr(mapped, "_MIN_FENCED_GRAPH_BYTES", 0)
+    monkeypatch.setattr(input_file, "MIN_MAPPED_BYTES", 1)
+    monkeypatch.setattr(input_file, "_MIN_FENCED_GRAPH_BYTES", 0)
     model.write_bytes(protos.MetaGraphDef(graph_def=GRAPH).SerializeToString())
     assert grappler.optimize(model, passes=[]).to_graph_def() == GRAPH

@@ -77,10 +77,13 @@ def wait_for(condition, seconds=60):
 
 
 def worker_reading(model, parent):
-    """The process under `parent` that is at work on this model, if any."""
+    """The worker under `parent` that has read this large model twice, to digest it and to load it, if any."""
     for process in parent.children(recursive=True):
         with suppress(psutil.Error):
-            if str(model) in [file.path for file in process.open_files()]:
+            if (
+                "grappler.batch.work" in process.cmdline()
+                and process.io_counters().read_chars > 2 * model.stat().st_size
+            ):
                 return process
     return None
 

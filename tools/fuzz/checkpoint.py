@@ -19,6 +19,7 @@ from grappler.formats.checkpoint import Checkpoint, layout, snappy
 from grappler.formats.checkpoint.coding import UINT32, ChecksumError
 from grappler.formats.checkpoint.stored import ELEMENT_BYTES
 from grappler.formats.checkpoint.table import encode_table, read_table
+from grappler.formats.prefixes import index_path
 from grappler.verification.runtime import import_tensorflow
 
 SEPARATOR = b"<|>"
@@ -46,7 +47,7 @@ def _read_all(data: bytes, prefix: Path) -> tuple[int, list[BaseException | None
         return 0, []
     spec, shard, *index = data.split(SEPARATOR)
     table = dict(zip(index[::2], index[1::2], strict=False))
-    layout.index_path(prefix).write_bytes(encode_table(table) if table else index[0])
+    index_path(prefix).write_bytes(encode_table(table) if table else index[0])
     layout.shard_path(prefix, 0, 1).write_bytes(shard)
     try:
         checkpoint = Checkpoint(prefix)
@@ -83,7 +84,7 @@ def seed_inputs(prefix: Path) -> list[bytes]:
     for tensors in checkpoints:
         keys, specs, values = zip(*tensors, strict=True)
         tf.raw_ops.SaveV2(prefix=str(prefix), tensor_names=keys, shape_and_slices=specs, tensors=values)
-        index, shard = layout.index_path(prefix).read_bytes(), layout.shard_path(prefix, 0, 1).read_bytes()
+        index, shard = index_path(prefix).read_bytes(), layout.shard_path(prefix, 0, 1).read_bytes()
         for form in ([index], chain(*read_table(memoryview(index)).items())):
             inputs.append(SEPARATOR.join([b"4 3 1,2:-", shard, *form]))
     return inputs

@@ -12,10 +12,6 @@ Header = message_class("BundleHeaderProto")
 Entry = message_class("BundleEntryProto")
 
 
-def index_path(prefix: Path) -> Path:
-    return Path(f"{prefix}.index")
-
-
 def shard_path(prefix: Path, shard_id: int, n_shards: int) -> Path:
     """Only two numbers come from the index, so it cannot name a file outside the folder."""
     return Path(f"{prefix}.data-{shard_id:05d}-of-{n_shards:05d}")

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from grappler.errors import InputError
+from grappler.formats import detection, prefixes
 from grappler.formats.checkpoint import layout, slices, stored
 from grappler.formats.checkpoint.stored import StoredTensor
 from grappler.formats.checkpoint.table import is_table, read_table
-from grappler.formats.mapped import MappedFile
+from grappler.formats.input_file import InputFile
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 
@@ -36,17 +37,18 @@ class _Variable(NamedTuple):
 
 
 class Checkpoint:
-    """The tensors under a prefix. The index is read at once; a shard is mapped when a tensor in it is read."""
+    """The tensors under a prefix. The index is read at once; a shard is opened when a tensor in it is read."""
 
     def __init__(self, prefix: Path) -> None:
-        self.prefix = prefix
-        self._index = _open_index(prefix)
+        """`prefix` may also be one of the checkpoint's files, or their folder."""
+        self.prefix = prefixes.find_prefix(prefix)
+        self._index = open_index(self.prefix)
         with _explained(f"cannot read the checkpoint index {self._index.path}"):
             self._table = read_table(self._index.data)
             self._n_shards = _read_header(self._table).num_shards
         self._index.release()
         self._keys = {layout.decode_key(key): key for key in self._table if layout.names_a_tensor(key)}
-        self._shards: dict[int, MappedFile] = {}
+        self._shards: dict[int, InputFile] = {}
         # A graph reads a partitioned variable once for each part, so neither of these is worked out twice.
         self._variables: dict[str, _Variable] = {}
         self._verified: set[_Piece] = set()
@@ -58,14 +60,31 @@ class Checkpoint:
         return self._keys.keys()
 
     @property
-    def files(self) -> list[MappedFile]:
+    def files(self) -> list[InputFile]:
         """The files opened so far."""
         return [self._index, *self._shards.values()]
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of the index, and of those of its shards that are there."""
+        suffix = f"-of-{self._n_shards:05d}"
+        return [file for file in prefixes.checkpoint_files(self.prefix) if file.name.endswith((".index", suffix))]
+
+    def check_shards(self) -> None:
+        """Raise unless each shard is there and long enough. No tensor is read, so no checksum is verified."""
+        with _explained(f"the checkpoint {self.prefix} is not whole"):
+            ends: dict[int, int] = {}
+            for key, serialized in self._table.items():
+                if key != layout.HEADER_KEY and not (entry := layout.Entry.FromString(serialized)).slices:
+                    ends[entry.shard_id] = max(ends.get(entry.shard_id, 0), entry.offset + entry.size)
+            for shard_id, end in ends.items():
+                path = self._shard_path(shard_id)
+                _check_length(path, path.stat().st_size, end)
 
     def read(self, key: str, shape_and_slice: str = "") -> StoredTensor:
         """A tensor, or the part of it that a RestoreV2 spec such as "10 4 0,5:-" names, with checksums verified.
 
-        Numbers that were stored as just that piece are not copied: their data is a view of the mapped shard.
+        Numbers that were stored as just that piece are not copied: their data is a view of the shard.
         """
         if key not in self:
             raise InputError(f"the checkpoint {self.prefix} has no tensor {key!r}")
@@ -84,10 +103,7 @@ class Checkpoint:
         shard = self._shard(piece.shard_id)
         shard.check()
         end = piece.offset + piece.size
-        if end > len(shard.data):
-            raise InputError(
-                f"the shard {shard.path} is too short: it has {len(shard.data):,} bytes of {end:,} or more"
-            )
+        _check_length(shard.path, len(shard.data), end)
         data, shape = shard.data[piece.offset : end], slices.shape_of(piece.region)
         if dtype == dtypes.STRING:
             return StoredTensor(dtype, shape, stored.decode_strings(shard, data, math.prod(shape), piece.checksum))
@@ -96,13 +112,23 @@ class Checkpoint:
             self._verified.add(piece)
         return StoredTensor(dtype, shape, data)
 
-    def _shard(self, shard_id: int) -> MappedFile:
-        if not 0 <= shard_id < self._n_shards:
-            raise InputError(f"it is said to be in shard {shard_id}, but there are {self._n_shards}")
+    def _shard(self, shard_id: int) -> InputFile:
         if shard_id not in self._shards:
-            with _explained("a shard is missing or unreadable"):
-                self._shards[shard_id] = MappedFile(layout.shard_path(self.prefix, shard_id, self._n_shards))
+            self._shards[shard_id] = InputFile(self._shard_path(shard_id))
         return self._shards[shard_id]
+
+    def _shard_path(self, shard_id: int) -> Path:
+        if not 0 <= shard_id < self._n_shards:
+            raise InputError(f"a tensor is said to be in shard {shard_id}, but there are {self._n_shards}")
+        if not (path := layout.shard_path(self.prefix, shard_id, self._n_shards)).is_file():
+            raise InputError(f"a shard is missing: there is no file {path}")
+        detection.refuse_pointer(path)
+        return path
+
+
+def _check_length(shard: Path, n_bytes: int, n_needed: int) -> None:
+    if n_bytes < n_needed:
+        raise InputError(f"the shard {shard} is too short: it has {n_bytes:,} bytes of {n_needed:,} or more")
 
 
 @contextmanager
@@ -117,16 +143,18 @@ def _explained(context: str) -> Iterator[None]:
         raise InputError(f"{context}: it does not fit in memory") from error
 
 
-def _open_index(prefix: Path) -> MappedFile:
-    try:
-        return MappedFile(layout.index_path(prefix))
-    except ValueError as error:  # an InputError, or a path with a NUL in it
-        if _is_v1(prefix):
-            raise InputError(
-                f"the checkpoint {prefix} is in the old V1 format (TensorFlow 0.11 and before), which is not "
-                "supported: restore it in TensorFlow and save it again"
-            ) from error
-        raise InputError(f"there is no checkpoint with the prefix {prefix}: {error}") from error
+def open_index(prefix: Path) -> InputFile:
+    if prefixes.has_index(prefix):
+        detection.refuse_pointer(prefixes.index_path(prefix))
+        return InputFile(prefixes.index_path(prefix))
+    if "\0" in str(prefix):
+        raise InputError(f"there is no checkpoint with the prefix {str(prefix)!r}")
+    if _is_v1(prefix):
+        raise InputError(
+            f"the checkpoint {prefix} is in the old V1 format (TensorFlow 0.11 and before), which is not "
+            "supported: restore it in TensorFlow and save it again"
+        )
+    raise InputError(f"there is no checkpoint with the prefix {prefix}{prefixes.suggest_prefixes(prefix)}")
 
 
 def _is_v1(prefix: Path) -> bool:
@@ -134,7 +162,7 @@ def _is_v1(prefix: Path) -> bool:
     with suppress(OSError, ValueError):
         stem = prefix.name.removesuffix("-?????-of-?????")  # savers record the pattern itself
         path = next(prefix.parent.glob(f"{glob.escape(stem)}-00000-of-?????"), prefix)
-        return path.suffix != ".index" and is_table(MappedFile(path).data)
+        return path.suffix != ".index" and is_table(InputFile(path).data)
     return False
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from grappler.errors import InputError
 from grappler.formats.checkpoint.layout import SLICE_KEY_PREFIX
 from grappler.formats.checkpoint.stored import CHUNK_BYTES, ELEMENT_BYTES, StoredTensor
-from grappler.formats.mapped import MappedFile
+from grappler.formats.input_file import InputFile
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message
@@ -79,7 +79,7 @@ def _ordered_number(number: int) -> bytes:
     return (number % (1 << 8 * n_bytes) ^ flipped_bits).to_bytes(n_bytes, "big")
 
 
-def assemble(dtype: int, wanted: Region, pieces: list[tuple[Region, StoredTensor, MappedFile]]) -> StoredTensor:
+def assemble(dtype: int, wanted: Region, pieces: list[tuple[Region, StoredTensor, InputFile]]) -> StoredTensor:
     """Copy a region, of one axis or more, out of the stored pieces that reach into it."""
     _check_tiling(wanted, [intersect(wanted, region) for region, _, _ in pieces])
     element = np.dtype(object if dtype == dtypes.STRING else f"V{ELEMENT_BYTES[dtype]}")

@@ -13,7 +13,7 @@ import numpy as np
 
 from grappler.errors import InputError
 from grappler.formats.checkpoint.coding import UINT32, encode_varints, mask, read_varints, verify
-from grappler.formats.mapped import MappedFile
+from grappler.formats.input_file import InputFile
 from grappler.schema import dtypes
 from grappler.schema.messages import POOL
 
@@ -69,11 +69,11 @@ def check_size(dtype: int, shape: tuple[int, ...], n_bytes: int) -> None:
         )
 
 
-def verify_numbers(shard: MappedFile, data: memoryview, checksum: int) -> None:
+def verify_numbers(shard: InputFile, data: memoryview, checksum: int) -> None:
     verify(checksum, _extend_crc(0, shard, data))
 
 
-def decode_strings(shard: MappedFile, data: memoryview, n_strings: int, checksum: int) -> list[bytes]:
+def decode_strings(shard: InputFile, data: memoryview, n_strings: int, checksum: int) -> list[bytes]:
     lengths, position = read_varints(data, 0, n_strings)
     start = position + UINT32.size
     if start + sum(lengths) != len(data):
@@ -106,7 +106,7 @@ def _crc_of_lengths(lengths: list[int]) -> int:
     return google_crc32c.value(halves[(halves != 0) | [True, False]].tobytes())
 
 
-def _extend_crc(crc: int, shard: MappedFile, data: memoryview) -> int:
+def _extend_crc(crc: int, shard: InputFile, data: memoryview) -> int:
     for start in range(0, len(data), CHUNK_BYTES):
         crc = google_crc32c.extend(crc, data[start : start + CHUNK_BYTES])
         shard.release()

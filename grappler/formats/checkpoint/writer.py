@@ -8,6 +8,7 @@ from grappler.errors import InputError
 from grappler.formats.checkpoint import layout, stored
 from grappler.formats.checkpoint.stored import StoredTensor
 from grappler.formats.checkpoint.table import encode_table
+from grappler.formats.prefixes import index_path
 from grappler.schema.messages import serialize
 
 
@@ -20,7 +21,7 @@ def write_checkpoint(prefix: Path, tensors: Mapping[str, StoredTensor]) -> None:
                 table[_table_key(key)] = _append(shard, tensor)
             except InputError as error:
                 raise InputError(f"cannot write {key!r} to the checkpoint {prefix}: {error}") from error
-    with _create(layout.index_path(prefix)) as index:
+    with _create(index_path(prefix)) as index:
         index.write(encode_table(table))
 
 

@@ -1,0 +1,3 @@
+from support.weighted import exported, saved
+
+__all__ = ["exported", "saved"]
