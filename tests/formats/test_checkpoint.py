@@ -145,7 +145,7 @@ def test_finds_a_slice_under_any_key_at_any_start(prefix, start):
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads resident memory from /proc")
-def test_verifying_leaves_little_resident(prefix):
+def test_verifying_leaves_little_resident(mapping_all, prefix):
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 

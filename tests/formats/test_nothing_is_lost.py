@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -26,7 +27,7 @@ def umask():
 @pytest.mark.parametrize("system", ["with hard links", "without"])
 def test_replacing_a_saved_model_keeps_all_else(saved, tmp_path, monkeypatch, system):
     if system == "without":
-        monkeypatch.setattr(os, "link", lambda *_, **__: os.stat(""))
+        monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))
         monkeypatch.setattr(atomic.sys, "platform", "other")
     out = write_model(tmp_path / "out")
     stale = [write(out / name, b"old") for name in ("variables/variables.data-00001-of-00002", "keras_metadata.pb")]

@@ -32,7 +32,8 @@ def saved(exported, tmp_path):
 
 
 def assert_triples(folder):
-    assert tf.saved_model.load(str(folder)).f(2.0).numpy() == 6.0
+    model = tf.saved_model.load(str(folder))
+    assert model.f(2.0).numpy() == 6.0
 
 
 def train(prefix, steps=(None,), name="w"):
