@@ -8,7 +8,6 @@ from grappler import protos
 from grappler.api.options import Options
 from grappler.errors import InputError
 from grappler.formats import detection, text
-from grappler.formats.mapped import MappedFile
 from grappler.passes.driver import Plan
 from grappler.passes.table import PASSES, passes_named
 from grappler.rewrite.context import Settings
@@ -75,8 +74,7 @@ def _rewriter_config(config: Any, notes: list[str]) -> Message:
 
 
 def _read_config(path: Path) -> Message:
-    data = MappedFile(path).data
-    source = text.decode(data, detection.text_encoding(data) or "utf-8", str(path))
+    source = text.read_text(path)
     is_session_config = detection.first_field(source) in protos.ConfigProto.DESCRIPTOR.fields_by_name
     return text.parse(source, protos.ConfigProto if is_session_config else protos.RewriterConfig, str(path))
 

@@ -18,6 +18,7 @@ from grappler.program.resources import (
     has_resources,
     resource_name,
 )
+from grappler.program.side_files import has_variables
 from grappler.schema.messages import Message
 from grappler_core.prune import close_fanin
 
@@ -48,20 +49,36 @@ def ensure_initialization(program: Program, meta_graph: Message, container: Cont
 
     Raises InputError or PassError if an output could never be computed.
     """
-    module, graph, added = program.module, program.module.top.graph, protos.GraphDef()
+    added = protos.GraphDef()
     if container is not Container.SAVED_MODEL:
         _refuse_anonymous_tables(program)
+    elif not program.file.is_saved_model:
+        _refuse_unrestored_variables(program)
+        notes += [
+            f"the file that the node {name!r} names is not copied, so it must stay where it is"
+            for name in collections.node_list(meta_graph, "asset_filepaths")
+        ]
+    if to_run := _left_to_run(program, container, notes):
+        if program.file.is_saved_model and not program.is_frozen:
+            # Such a module is made to be imported into another graph, which takes over its collections.
+            notes.append("as in the input, no init op runs its initializers; --freeze writes one for serving")
+        else:
+            _add_init_op(added, meta_graph, program.module.top.graph, to_run)
+    return added
+
+
+def _left_to_run(program: Program, container: Container, notes: list[str]) -> list[int]:
+    """The initializers that a SavedModel's loader should run, and would not."""
+    module, graph, meta_graph = program.module, program.module.top.graph, program.meta_graph
     has_locals = program.is_frozen or "local_variables" in program.source.header.collection_def
-    if not has_resources(module, graph, has_locals):
-        return added
-    resources = Resources(module, graph, program.meta_graph)
+    if not has_resources(module, graph, has_locals) and "table_initializer" not in meta_graph.collection_def:
+        return []
+    resources = Resources(module, graph, meta_graph)
     outputs, fed = ends_of(program, graph)
-    at_loading = resources.initialized_by(_run_on_loading(program.meta_graph, graph))
+    at_loading = resources.initialized_by(_run_on_loading(meta_graph, graph))
     done = at_loading | {resource for resource in resources.initialized_by(outputs) if resource.sort != VARIABLE}
-    local_names = _local_variables(program)
-    needed = resources.needed_by(outputs, fed) if outputs else sorted(resources.initializers)
-    to_run = []
-    for resource in needed:
+    local_names, to_run = _local_variables(program), []
+    for resource in resources.needed_by(outputs, fed) if outputs else sorted(resources.initializers):
         if resource in done or (resource.sort == VARIABLE and not (program.is_frozen or resource.name in local_names)):
             continue
         if not (present := resources.initializers.get(resource)):
@@ -74,19 +91,13 @@ def ensure_initialization(program: Program, meta_graph: Message, container: Cont
             raise InputError(f"{resource} has no value: the saver does not restore it, and it is no local variable")
         else:
             notes.append(f"no loader initializes {resource}: run {graph.name(present[0])!r} or the like after loading")
-    if to_run and program.file.is_saved_model and not program.is_frozen:
-        # Such a module is made to be imported into another graph, which takes over its collections.
-        notes.append("as in the input, no init op runs its initializers; --freeze writes one for TensorFlow Serving")
-    elif to_run:
-        if not init_op_of(meta_graph):  # tf.saved_model.load would have run all of these, but only for want of one
-            to_run += [node for node in resources.listed if not resources.initialized_by([node]) & at_loading]
-        _add_init_op(added, meta_graph, graph, to_run)
-    if container is Container.SAVED_MODEL and not program.file.is_saved_model:
-        notes += [
-            f"the file that the node {name!r} names is not copied, so it must stay where it is"
-            for name in collections.node_list(meta_graph, "asset_filepaths")
-        ]
-    return added
+    if container is not Container.SAVED_MODEL or init_op_of(meta_graph):
+        return to_run
+    # tf.saved_model.load runs all that is listed, but only for want of an init op. Some may fill a mutable table.
+    if to_run or collections.node_list(meta_graph, "table_initializer"):
+        restored = {node for resource in at_loading for node in resources.initializers[resource]}
+        to_run += [node for node in resources.listed if node not in restored]
+    return to_run
 
 
 def _local_variables(program: Program) -> set[str]:
@@ -124,7 +135,7 @@ def _report_absence(program: Program, resource: Resource, container: Container, 
         problem = f"nothing in the model initializes {resource}, which an output needs"
         remedies = remedies or ["export the model again with its initializer"]
     text = "; ".join([problem, ", or ".join(remedies)]) if remedies else problem
-    trains = any(collections.node_list(program.meta_graph, key) for key in collections.TRAIN_KEYS)
+    trains = any(key in header.collection_def for key in (*collections.TRAIN_KEYS, "trainable_variables"))
     if resource.sort == TABLE or program.is_frozen or (container is Container.SAVED_MODEL and not trains):
         raise InputError(text)
     notes.append(text)
@@ -140,3 +151,12 @@ def _refuse_anonymous_tables(program: Program) -> None:
                 raise InputError(
                     f"one file cannot hold the anonymous table {graph.name(node)!r}. Write a SavedModel folder instead"
                 )
+
+
+def _refuse_unrestored_variables(program: Program) -> None:
+    """Loaders learn from the saver or the collections what to restore, and a GraphDef has neither."""
+    is_bare = program.file.format.container is Container.GRAPH_DEF
+    if is_bare and program.checkpoint and not program.is_frozen and has_variables(program):
+        raise InputError(
+            "a GraphDef names no saver, so no loader would restore its variables; add --freeze, or give the .meta file"
+        )

@@ -39,3 +39,13 @@ def test_node_in_a_branch_is_a_note_and_one_that_no_output_needs_is_nothing():
         name: grappler.optimize(graph.as_graph_def(), fetch=name, shape={"x": "1,4"}).report["notes"] for name in "yz"
     }
     assert "'cond/fixed'" in notes["y"][0] and not notes["z"]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_signature_of_a_trainable_model_is_checked_too(freeze, tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+    module.f = tf.function(lambda x: tf.reshape(x, [8], "flatten") * module.scale)
+    tf.saved_model.save(module, tmp_path, module.f.get_concrete_function(tf.TensorSpec([2, 4], name="x")))
+    with pytest.raises(ValueError, match="flatten"):
+        grappler.optimize(tmp_path, shape={"x": "1,4"}, freeze=freeze)

@@ -33,6 +33,12 @@ def vocabulary_file(words, folder):
     return tf.lookup.StaticHashTable(initializer, 0).lookup(words)
 
 
+def unsaved_mutable_table(words, folder):
+    table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0, checkpoint=False)
+    v1.add_to_collection("table_initializer", table.insert(["pear"], np.array([2])))
+    return table.lookup(words)
+
+
 def metric(words, folder):
     return tf.cast(v1.metrics.mean(tf.strings.length(words))[1], tf.int32) % 3
 
@@ -70,7 +76,7 @@ def assert_both_loaders_give(expected, folder):
 
 
 @PLAIN_OR_FROZEN
-@pytest.mark.parametrize("indices_of", [static_table, vocabulary_file, metric, local_reference])
+@pytest.mark.parametrize("indices_of", [static_table, vocabulary_file, unsaved_mutable_table, metric, local_reference])
 def test_meta_graph_becomes_a_saved_model_with_an_init_op(indices_of, options, tmp_path):
     expected = train(tmp_path, indices_of)
     finished = convert(tmp_path, "model.meta", "out", *options)
@@ -101,6 +107,23 @@ def test_kept_initializer_goes_into_one_file(options, tmp_path):
         assert_same(expected, session.run("y:0", {"x:0": WORDS}))
 
 
+@pytest.mark.parametrize(("indices_of", "initializer"), [(static_table, "init_all_tables"), (iterator, "MakeIterator")])
+def test_graph_def_becomes_a_saved_model_once_its_initializer_is_kept(indices_of, initializer, tmp_path):
+    expected = train(tmp_path, indices_of)
+    assert convert(tmp_path, "graph.pb", "frozen.pb", "--keep", initializer, "--freeze").status == 0
+    arguments = ("optimize", tmp_path / "frozen.pb", "-o", tmp_path / "out", "--fetch", "y")
+    refusal = run_cli(*arguments)
+    assert refusal.status == 2 and "--keep" in refusal.stderr
+    assert run_cli(*arguments, "--keep", initializer).status == 0
+    assert_both_loaders_give(expected, tmp_path / "out")
+
+
+def test_graph_def_whose_variables_no_loader_would_restore_is_refused(tmp_path):
+    train(tmp_path, lambda words, _: tf.strings.length(words) % 3)
+    refusal = convert(tmp_path, "graph.pb", "out")
+    assert refusal.status == 2 and "--freeze" in refusal.stderr and not (tmp_path / "out").exists()
+
+
 def test_saved_model_without_an_init_op_gets_one_only_when_frozen(tmp_path):
     expected = train(tmp_path, static_table)
     assert convert(tmp_path, "model.meta", "in").status == 0
@@ -116,7 +139,8 @@ def test_saved_model_without_an_init_op_gets_one_only_when_frozen(tmp_path):
 def test_iterator_that_is_fed_past_needs_no_initializer(tmp_path):
     train(tmp_path, iterator)
     plain = convert(tmp_path, "graph.pb", "plain.pb")
-    assert plain.status == 0 and "'MakeIterator'" in plain.stdout + plain.stderr
+    for finished in (plain, convert(tmp_path, "model.meta", "training")):
+        assert finished.status == 0 and "'MakeIterator'" in finished.stdout + finished.stderr
     assert convert(tmp_path, "graph.pb", "out.pb", "--freeze", "--feed", "IteratorGetNext").status == 0
     graph_def = v1.GraphDef.FromString((tmp_path / "out.pb").read_bytes())
     (answer,) = evaluate_nodes(graph_def, ["y"], {"x": WORDS, "IteratorGetNext": 0})
