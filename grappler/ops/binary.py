@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from grappler.ops.accumulation import ACCUMULATED, require_safe_sum
+from grappler.ops.accumulation import ACCUMULATED, require_safe_sum, sums_exactly
 from grappler.ops.dims import broadcast, merge, merge_all, same_shape
 from grappler.ops.elements import fitted, holding, is_trackable, spread
 from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, Shape
@@ -25,7 +25,7 @@ from grappler.ops.operands import (
     require_broadcastable,
 )
 from grappler.ops.operators import ARITHMETIC, PREDICATES, Operator
-from grappler.ops.table import evaluator, shape_rule, shaped_like_input
+from grappler.ops.table import evaluator, never, shape_rule, shaped_like_input
 from grappler.schema.dtypes import BOOL, COMPLEXES, FLOATS, INTEGERS, STRING, UINT8, Array, from_numpy
 
 # These kernels compare only the sizes of their inputs, not the shapes.
@@ -39,7 +39,11 @@ def equally_shaped(attrs: Attrs, *inputs: Fact) -> Fact:
     return Fact(merge_all([x.shape for x in inputs]))
 
 
-@evaluator("AddN", REALS, computes=True)
+def _add_up_exactly(*terms: Array) -> bool:
+    return len(terms) <= 2 or sums_exactly(np.concatenate([term.ravel() for term in terms]))
+
+
+@evaluator("AddN", REALS, computes=True, exact_if=_add_up_exactly)
 def compute_add_n(attrs: Attrs, first: Array, *others: Array) -> Array:
     require_alike(first, *others)
     if len(others) > 1:  # the kernel starts from whichever input it can overwrite
@@ -92,8 +96,13 @@ for _op, _operator in PREDICATES.items():
     shape_rule(_op)(partial(predicate, _operator))
 
 
-def _binary(ops: str, dtypes: frozenset[int], function: Callable[[Array, Array], Any]) -> None:
-    @evaluator(ops, dtypes, computes=True)
+def _binary(
+    ops: str,
+    dtypes: frozenset[int],
+    function: Callable[[Array, Array], Any],
+    exact_if: Callable[..., bool] | None = None,
+) -> None:
+    @evaluator(ops, dtypes, computes=True, exact_if=exact_if)
     def broadcasting(attrs: Attrs, x: Array, y: Array) -> Any:
         require_broadcastable(x, y)
         return function(x, y)
@@ -173,11 +182,11 @@ _binary("TruncateDiv", INTEGERS, _divide)
 _binary("FloorDiv", REALS, _floor_divide)
 _binary("FloorMod", REALS, _floor_mod)
 _binary("Mod TruncateMod", INDICES | WIDE_FLOATS, _truncated_mod)
-_binary("Pow", SIGNED | FLOATS, np.power)
+_binary("Pow", SIGNED | FLOATS, np.power, exact_if=never)
 _binary("SquaredDifference", INDICES | FLOATS, lambda x, y: np.square(x - y))
 _binary("Maximum", REALS, _extremum(np.maximum))
 _binary("Minimum", REALS, _extremum(np.minimum))
-_binary("Atan2", FLOATS, np.arctan2)
+_binary("Atan2", FLOATS, np.arctan2, exact_if=never)
 _binary("Complex", WIDE_FLOATS, _complex)
 _binary("BitwiseAnd", INTEGERS, np.bitwise_and)
 _binary("BitwiseOr", INTEGERS, np.bitwise_or)

@@ -4,18 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from grappler.ops.dims import (
-    chain,
-)
-from grappler.ops.elements import (
-    fitted,
-    holding,
-)
+from grappler.ops.dims import chain
+from grappler.ops.elements import fitted, holding
 from grappler.ops.facts import TRACKED_TYPES, UNKNOWN, Attrs, Dim, Fact, NotModelled
-from grappler.ops.operands import (
-    NUMBERS,
-    require,
-)
+from grappler.ops.operands import NUMBERS, require
 from grappler.ops.table import evaluator, shape_rule
 from grappler.schema.dtypes import (
     BFLOAT16,

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from grappler.ops.accumulation import never_rounds
 from grappler.ops.dims import chain, dim_at, n_elements, positive_axis
 from grappler.ops.elements import as_shape, as_size, fitted, holding, scalar
 from grappler.ops.facts import TRACKED_TYPES, UNKNOWN, Attrs, Dim, Fact, NotModelled, Shape
@@ -68,7 +69,12 @@ def count(attrs: Attrs, start: Fact, limit: Fact, delta: Fact) -> Fact:
     return holding((-(-span // step),), range(first, stop, step))
 
 
-@evaluator("Range", INDICES | WIDE_FLOATS, computes=True)
+def _counts_exactly(start: Array, limit: Array, delta: Array) -> bool:
+    """Some kernels multiply the step, and others add it again and again."""
+    return never_rounds(np.abs(start).sum() + np.abs(limit).sum(), start, delta)
+
+
+@evaluator("Range", INDICES | WIDE_FLOATS, computes=True, exact_if=_counts_exactly)
 def compute_count(attrs: Attrs, start: Array, limit: Array, delta: Array) -> Array:
     require_alike(start, limit, delta)
     first, stop, step = start.item(), limit.item(), delta.item()

@@ -27,10 +27,11 @@ from grappler.ops import (  # noqa: F401  (importing a family registers its ops)
     variables,
 )
 from grappler.ops.facts import Attrs, Fact, NotModelled
-from grappler.ops.table import EVALUATORS, SHAPE_RULES
+from grappler.ops.operands import is_integral
+from grappler.ops.table import EVALUATORS, EXACT_IF, SHAPE_RULES
 from grappler.schema.dtypes import Array
 
-__all__ = ["EVALUATORS", "SHAPE_RULES", "evaluate", "infer"]
+__all__ = ["EVALUATORS", "EXACT_IF", "SHAPE_RULES", "evaluate", "infer", "is_exact"]
 
 # Python and numpy refuse most of what TensorFlow refuses: an axis out of range, unequal lengths, a stride of zero.
 _REFUSALS = (NotModelled, ValueError, IndexError, ArithmeticError)
@@ -55,7 +56,7 @@ def infer(op: str, attrs: Attrs, inputs: Sequence[Fact]) -> list[Fact]:
 
 @np.errstate(all="ignore")
 def evaluate(op: str, attrs: Attrs, inputs: Sequence[Array]) -> list[Array] | None:
-    """The op's outputs, which may be read-only views of its inputs. Floats may differ in the last bits.
+    """The op's outputs, which may be read-only views of its inputs. See `is_exact` for their last bits.
 
     None for an op or dtype that we do not compute, where TensorFlow raises, and where its answer depends on the
     platform. The caller bounds the size of the output, which `infer` predicts.
@@ -70,3 +71,9 @@ def evaluate(op: str, attrs: Attrs, inputs: Sequence[Array]) -> list[Array] | No
         if checks_itself():
             raise
         return None
+
+
+@np.errstate(all="ignore")
+def is_exact(op: str, inputs: Sequence[Array]) -> bool:
+    """Whether `evaluate`, if it answers, gives the very bits that TensorFlow gives."""
+    return op not in EXACT_IF or is_integral(inputs[0]) or EXACT_IF[op](*inputs)

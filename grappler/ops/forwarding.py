@@ -1,12 +1,8 @@
 """Ops that hand their inputs on."""
 
-from grappler.ops.dims import (
-    merge,
-)
+from grappler.ops.dims import merge
 from grappler.ops.facts import Attrs, Fact
-from grappler.ops.operands import (
-    ANY,
-)
+from grappler.ops.operands import ANY
 from grappler.ops.table import evaluator, shape_rule, shaped_like_input
 from grappler.schema.dtypes import STRING, Array
 

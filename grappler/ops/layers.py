@@ -1,14 +1,10 @@
 """Bias, normalization, softmax and loss ops, and their gradients."""
 
-from grappler.ops.accumulation import ACCUMULATED, add_up
+from grappler.ops.accumulation import ACCUMULATED, add_up, sums_exactly
 from grappler.ops.data_formats import channel_axis, has_channels_first
 from grappler.ops.dims import broadcast, dim_at, merge, merge_dim, with_dim, with_rank
 from grappler.ops.facts import Attrs, Fact, Shape
-from grappler.ops.operands import (
-    NUMBERS,
-    require,
-    require_same_dtype,
-)
+from grappler.ops.operands import NUMBERS, require, require_same_dtype
 from grappler.ops.table import evaluator, shape_rule, shaped_like_input
 from grappler.schema.dtypes import Array
 
@@ -41,7 +37,7 @@ def bias_add_gradient(attrs: Attrs, gradient: Fact) -> Fact:
     return Fact((dim_at(gradient.shape, 1 if has_channels_first(attrs) else -1),))
 
 
-@evaluator("BiasAddGrad", ACCUMULATED, computes=True)
+@evaluator("BiasAddGrad", ACCUMULATED, computes=True, exact_if=sums_exactly)
 def compute_bias_add_gradient(attrs: Attrs, gradient: Array) -> Array:
     channels = channel_axis(attrs, gradient.ndim)
     return add_up(gradient, tuple([axis for axis in range(gradient.ndim) if axis != channels]))

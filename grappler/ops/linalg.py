@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from grappler.ops.accumulation import never_rounds
 from grappler.ops.dims import broadcast, chain, dim_at, dims_before, merge_dim, plus, quotient, with_rank
 from grappler.ops.elements import as_shape
 from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, Shape
@@ -42,7 +43,12 @@ def _product(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
     return product
 
 
-@evaluator("MatMul", _MULTIPLIED, computes=True)
+def _is_exact_product(a: Array, b: Array) -> bool:
+    most_terms = max(a.shape[-2:], default=1)
+    return never_rounds(float(np.abs(a).max(initial=0)) * float(np.abs(b).max(initial=0)) * most_terms, a, b)
+
+
+@evaluator("MatMul", _MULTIPLIED, computes=True, exact_if=_is_exact_product)
 def compute_mat_mul(attrs: Attrs, a: Array, b: Array) -> Array:
     require(a.ndim == b.ndim == 2)
     return _product(a, b, attrs["transpose_a"], attrs["transpose_b"])
@@ -56,13 +62,13 @@ def batch_mat_mul(attrs: Attrs, a: Fact, b: Fact) -> Fact:
     return Fact(chain(broadcast(a.shape[:-2], b.shape[:-2]), (rows, columns)))
 
 
-@evaluator("BatchMatMul", _MULTIPLIED, computes=True)
+@evaluator("BatchMatMul", _MULTIPLIED, computes=True, exact_if=_is_exact_product)
 def compute_batch_mat_mul(attrs: Attrs, a: Array, b: Array) -> Array:
     require(a.shape[:-2] == b.shape[:-2])
     return _product(a, b, attrs["adj_x"], attrs["adj_y"])
 
 
-@evaluator("BatchMatMulV2 BatchMatMulV3", _MULTIPLIED, computes=True)
+@evaluator("BatchMatMulV2 BatchMatMulV3", _MULTIPLIED, computes=True, exact_if=_is_exact_product)
 def compute_broadcast_mat_mul(attrs: Attrs, a: Array, b: Array) -> Array:
     require("Tout" not in attrs or attrs["Tout"] == from_numpy(a.dtype))
     return _product(a, b, attrs["adj_x"], attrs["adj_y"])

@@ -108,3 +108,8 @@ def has_subnormals(x: Array) -> bool:
     if x.size == 1:
         return bool(0 < abs(x.item()) < smallest)
     return bool(np.count_nonzero(x[np.abs(x) < smallest]))
+
+
+def is_far_from_overflow(x: Array) -> bool:
+    """False for infinities and NaNs too."""
+    return bool(np.isfinite(x + x).all())

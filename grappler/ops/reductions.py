@@ -6,7 +6,15 @@ from functools import partial, reduce
 
 import numpy as np
 
-from grappler.ops.accumulation import ACCUMULATED, Axes, add_up, require_safe_product, require_safe_sum
+from grappler.ops.accumulation import (
+    ACCUMULATED,
+    Axes,
+    add_up,
+    multiplies_exactly,
+    require_safe_product,
+    require_safe_sum,
+    sums_exactly,
+)
 from grappler.ops.dims import Dims, numbers, plus, positive_axis, times, with_rank, without_dim
 from grappler.ops.elements import fitted, holding, integer, integers
 from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact
@@ -70,8 +78,13 @@ def arg_extremum(attrs: Attrs, x: Fact, dimension: Fact) -> Fact:
     return Fact(without_dim(x.shape, positive_axis(axis, len(x.shape))))
 
 
-def _reduction(op: str, dtypes: frozenset[int], function: Callable[[Array, tuple[int, ...]], Array]) -> None:
-    @evaluator(op, dtypes, computes=True)
+def _reduction(
+    op: str,
+    dtypes: frozenset[int],
+    function: Callable[[Array, tuple[int, ...]], Array],
+    exact_if: Callable[..., bool] | None = None,
+) -> None:
+    @evaluator(op, dtypes, computes=True, exact_if=exact_if)
     def reduce(attrs: Attrs, x: Array, reduction_indices: Array) -> Array:
         require(reduction_indices.ndim <= 1)
         axes = distinct_axes(read_integers(reduction_indices.reshape(-1)), x.ndim)
@@ -104,9 +117,9 @@ def _extremum(function: np.ufunc, x: Array, axes: tuple[int, ...]) -> Array:
     return function.reduce(x, axes, initial=-math.inf if is_maximum else math.inf)
 
 
-_reduction("Sum", ACCUMULATED, add_up)
-_reduction("Prod", ACCUMULATED, _product)
-_reduction("Mean", ACCUMULATED, _mean)
+_reduction("Sum", ACCUMULATED, add_up, exact_if=sums_exactly)
+_reduction("Prod", ACCUMULATED, _product, exact_if=multiplies_exactly)
+_reduction("Mean", ACCUMULATED, _mean, exact_if=sums_exactly)
 _reduction("Max", REALS, partial(_extremum, np.maximum))
 _reduction("Min", REALS, partial(_extremum, np.minimum))
 _reduction("All", frozenset({BOOL}), np.logical_and.reduce)
@@ -135,5 +148,5 @@ def _scan(function: np.ufunc, attrs: Attrs, x: Array, dimension: Array) -> Array
     return (totals[:-1] if attrs["exclusive"] else totals[1:])[::step].swapaxes(0, axis)
 
 
-evaluator("Cumsum", ACCUMULATED, computes=True)(partial(_scan, np.add))
-evaluator("Cumprod", ACCUMULATED, computes=True)(partial(_scan, np.multiply))
+evaluator("Cumsum", ACCUMULATED, computes=True, exact_if=sums_exactly)(partial(_scan, np.add))
+evaluator("Cumprod", ACCUMULATED, computes=True, exact_if=multiplies_exactly)(partial(_scan, np.multiply))

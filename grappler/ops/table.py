@@ -15,7 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from grappler.ops.facts import Attrs, Fact, Shape
-from grappler.ops.operands import ANY, has_subnormals, require
+from grappler.ops.operands import ANY, has_subnormals, is_far_from_overflow, is_integral, require
 from grappler.schema.dtypes import Array, from_numpy
 from grappler.schema.ops import registered_ops
 
@@ -27,6 +27,8 @@ _MAX_KERNEL_RANK = 7  # many kernels are compiled for no more
 
 SHAPE_RULES: dict[str, ShapeRule] = {}
 EVALUATORS: dict[str, Callable[..., list[Array]]] = {}
+# For the evaluators that may round floats otherwise than TensorFlow does: on which inputs they do not.
+EXACT_IF: dict[str, Callable[..., bool]] = {}
 
 
 def _register(table: dict[str, Callable[..., Any]], ops: str, entry: Callable[..., Any]) -> None:
@@ -65,12 +67,20 @@ def always_shaped(shapes: list[Shape], ops: str) -> None:
 
 
 def evaluator(
-    ops: str, dtypes: frozenset[int] = ANY, *, operand: int = 0, computes: bool = False
+    ops: str,
+    dtypes: frozenset[int] = ANY,
+    *,
+    operand: int = 0,
+    computes: bool = False,
+    exact_if: Callable[..., bool] | None = None,
 ) -> Callable[[_KernelT], _KernelT]:
     """Registers a kernel for these ops, whose names are separated by white space.
 
     `dtypes` are those that the input at index `operand` may have. A kernel that `computes` with floats, and does
     not just move them, declines subnormal inputs and outputs: TensorFlow flushes those to zero on most CPUs.
+
+    A kernel promises TensorFlow's bits, unless it gives `exact_if`: a test of the input arrays, or `never`. Where the
+    test fails it declines results near overflow, of which the last bit could make an infinity.
     """
 
     def register(kernel: _KernelT) -> _KernelT:
@@ -81,12 +91,21 @@ def evaluator(
             outputs = list(map(_as_array, result)) if isinstance(result, list) else [_as_array(result)]
             if computes:
                 require(not any(map(has_subnormals, (*inputs, *outputs))))
+            if exact_if is not None and not is_integral(x):
+                require(all(map(is_far_from_overflow, outputs)) or exact_if(*inputs))
             return outputs
 
         _register(EVALUATORS, ops, checked)
+        if exact_if is not None:
+            _register(EXACT_IF, ops, exact_if)
         return kernel
 
     return register
+
+
+def never(*inputs: Array) -> bool:
+    """For functions that TensorFlow approximates, in ways that depend on the CPU and on an element's position."""
+    return False
 
 
 def _as_array(value: Any) -> Array:

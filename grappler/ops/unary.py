@@ -10,7 +10,7 @@ from grappler.ops.elements import fitted, holding
 from grappler.ops.facts import Attrs, Fact
 from grappler.ops.operands import INDICES, REALS, SIGNED, WIDE_FLOATS, is_integral, is_negative_zero, require
 from grappler.ops.operators import logical_not
-from grappler.ops.table import evaluator, shape_rule, shaped_like_input
+from grappler.ops.table import evaluator, never, shape_rule, shaped_like_input
 from grappler.schema.dtypes import BOOL, COMPLEXES, FLOATS, INTEGERS, Array
 
 shaped_like_input(
@@ -27,6 +27,10 @@ shaped_like_input(
 
 def _unary(ops: str, dtypes: frozenset[int], function: Callable[[Array], Any]) -> None:
     evaluator(ops, dtypes, computes=True)(lambda attrs, x: function(x))
+
+
+def _approximated(ops: str, dtypes: frozenset[int], function: Callable[[Array], Any]) -> None:
+    evaluator(ops, dtypes, computes=True, exact_if=never)(lambda attrs, x: function(x))
 
 
 def _sigmoid(x: Array) -> Array:
@@ -58,25 +62,6 @@ _unary("Neg", SIGNED | FLOATS | COMPLEXES, np.negative)
 _unary("Sign", SIGNED | FLOATS, _sign)
 _unary("Square", REALS, np.square)
 _unary("Sqrt", FLOATS, np.sqrt)
-_unary("Rsqrt", FLOATS, lambda x: np.reciprocal(np.sqrt(x)))
-_unary("Inv Reciprocal", FLOATS, np.reciprocal)
-_unary("Exp", FLOATS, np.exp)
-_unary("Expm1", FLOATS, np.expm1)
-_unary("Log", FLOATS, np.log)
-_unary("Log1p", FLOATS, np.log1p)
-_unary("Sin", FLOATS, np.sin)
-_unary("Cos", FLOATS, np.cos)
-_unary("Tan", FLOATS, np.tan)
-_unary("Asin", FLOATS, np.arcsin)
-_unary("Acos", FLOATS, np.arccos)
-_unary("Atan", FLOATS, np.arctan)
-_unary("Sinh", FLOATS, np.sinh)
-_unary("Cosh", FLOATS, np.cosh)
-_unary("Tanh", FLOATS, np.tanh)
-_unary("Asinh", FLOATS, np.arcsinh)
-_unary("Acosh", FLOATS, np.arccosh)
-_unary("Atanh", FLOATS, np.arctanh)
-_unary("Sigmoid", WIDE_FLOATS, _sigmoid)
 _unary("Floor", FLOATS, np.floor)
 _unary("Ceil", FLOATS, np.ceil)
 _unary("Rint", WIDE_FLOATS, np.rint)
@@ -91,6 +76,26 @@ _unary("LogicalNot", frozenset({BOOL}), np.logical_not)
 _unary("Conj", COMPLEXES, np.conjugate)
 _unary("Real", COMPLEXES, np.real)
 _unary("Imag", COMPLEXES, np.imag)
+
+_approximated("Rsqrt", FLOATS, lambda x: np.reciprocal(np.sqrt(x)))
+_approximated("Inv Reciprocal", FLOATS, np.reciprocal)  # unlike a division, it refines an estimate
+_approximated("Exp", FLOATS, np.exp)
+_approximated("Expm1", FLOATS, np.expm1)
+_approximated("Log", FLOATS, np.log)
+_approximated("Log1p", FLOATS, np.log1p)
+_approximated("Sin", FLOATS, np.sin)
+_approximated("Cos", FLOATS, np.cos)
+_approximated("Tan", FLOATS, np.tan)
+_approximated("Asin", FLOATS, np.arcsin)
+_approximated("Acos", FLOATS, np.arccos)
+_approximated("Atan", FLOATS, np.arctan)
+_approximated("Sinh", FLOATS, np.sinh)
+_approximated("Cosh", FLOATS, np.cosh)
+_approximated("Tanh", FLOATS, np.tanh)
+_approximated("Asinh", FLOATS, np.arcsinh)
+_approximated("Acosh", FLOATS, np.arccosh)
+_approximated("Atanh", FLOATS, np.arctanh)
+_approximated("Sigmoid", WIDE_FLOATS, _sigmoid)
 
 
 @evaluator("LeakyRelu", FLOATS, computes=True)

@@ -1,11 +1,12 @@
-"""Whenever an evaluator answers, TensorFlow gives the same answer."""
+"""Whenever an evaluator answers, TensorFlow gives the same answer: bit for bit, where it claims to be exact."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from grappler.ops.families import EVALUATORS, SHAPE_RULES, evaluate
+from grappler.ops.families import EVALUATORS, EXACT_IF, SHAPE_RULES, evaluate, is_exact
+from support import graphs
 from support.op_calls import REJECTIONS, attrs_of, call, run_eagerly
 from support.random_calls import BINARY, DTYPES, FAMILIES, UNARY, edge_values, is_float, random_calls
 
@@ -24,8 +25,8 @@ def assert_same(case, actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), case
     if actual.tobytes() == expected.tobytes():
         return
-    if not is_float(actual.dtype):
-        np.testing.assert_array_equal(actual, expected, str(case))
+    if is_exact(case.op, case.flat_inputs):
+        graphs.assert_same(expected, actual)
         return
     tolerance = float(ml_dtypes.finfo(actual.dtype).eps) * (MAX_ULPS if actual.itemsize > 2 else 1)
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
@@ -71,6 +72,47 @@ def test_edge_values(op):
         accepted = [evaluate(op, attrs, row) is not None for row in rows]
         cases.append(call(op, *[column[accepted] for column in columns]))
     assert count_agreements(cases) or op == "Conj"
+
+
+FLOAT_TYPES = list(filter(is_float, DTYPES))
+NOT_FOR_FLOATS = """
+    BitwiseAnd BitwiseOr BitwiseXor Conj Invert LeftShift LogicalAnd LogicalNot LogicalOr RightShift TruncateDiv
+"""
+
+
+@pytest.mark.parametrize("op", sorted({*UNARY.split(), *BINARY.split()} - {*EXACT_IF, *NOT_FOR_FLOATS.split()}))
+def test_exact_ops_give_the_same_bits_on_long_tensors(op):
+    """Approximations hide in the vectorized path, and in that for a scalar operand."""
+    x, y = np.random.default_rng(0).uniform(-20, 20, (2, 5003))
+    x = np.abs(x) if op == "Round" else x
+    operands = [(x,)] if op in UNARY.split() else [(x, y), (x, y[:1].reshape(())), (x[:1].reshape(()), y)]
+    cases = [call(op, *[a.astype(dtype) for a in arrays]) for arrays in operands for dtype in FLOAT_TYPES]
+    assert count_agreements(cases)
+
+
+ACCUMULATIONS = {
+    "AddN": lambda x: call("AddN", tuple(x)),
+    "BiasAddGrad": lambda x: call("BiasAddGrad", x),
+    "Cumsum": lambda x: call("Cumsum", x, 1),
+    "Mean": lambda x: call("Mean", x, 1),
+    "Sum": lambda x: call("Sum", x, [0, 1]),
+    "Prod": lambda x: call("Prod", x[0, :4], 0),
+    "Cumprod": lambda x: call("Cumprod", x[0, :4], 0),
+    "MatMul": lambda x: call("MatMul", x, x, transpose_b=True),
+    "BatchMatMulV2": lambda x: call("BatchMatMulV2", x[None], x.T.copy()),
+    "Range": lambda x: call("Range", x[0, 0, ...], np.array(999, x.dtype), np.abs(x[0, 1, ...]).reshape(())),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op", ACCUMULATIONS)
+def test_accumulations_are_exact_on_small_integers_only(op, dtype):
+    rng = np.random.default_rng(0)
+    x = (rng.integers(1, 40, (21, 333)) * rng.choice([-1, 1], (21, 333))).astype(dtype)
+    case = ACCUMULATIONS[op](x)
+    assert is_exact(op, case.flat_inputs) and count_agreements([case])
+    for rounded in (x / 41, x * 2.0**53):
+        assert not is_exact(op, ACCUMULATIONS[op](rounded).flat_inputs)
 
 
 @pytest.mark.parametrize("source", [dtype for dtype in DTYPES if dtype.kind not in "Obc"], ids=str)

@@ -11,7 +11,7 @@ def test_chain_folds_in_one_run_to_dense_constants():
     with new_graph():
         x = floats([3])
         first, second = tf.split(tf.exp(tf.range(6.0)) * 0.5, 2)
-        result = check(x * first + second, {x: noise(3)}, passes=PASSES)
+        result = check(x * first + second, {x: noise(3)}, tolerance=1e-6, passes=PASSES)
     assert result.ops == {"Placeholder": 1, "Const": 2, "Mul": 1, "AddV2": 1, "Identity": 1}
     assert all(node.attr["value"].tensor.tensor_content for node in result.nodes.values() if node.op == "Const")
 

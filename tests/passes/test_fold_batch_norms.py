@@ -98,17 +98,43 @@ def test_folds_any_chain_with_constants_on_either_side():
     def build(x):
         return noise(5, seed=1) + 3.0 * (noise(1, 1, 1, 5) - (conv(x) - noise(1, 5)) / (noise(5) + 2))
 
-    assert computing_ops(check_on(IMAGE, build, **ALONE)) == ["Conv2D", "BiasAdd"]
+    assert computing_ops(check_on(IMAGE, build, aggressive=True, **ALONE)) == ["Conv2D", "BiasAdd"]
+
+
+LONE_SCALES = {
+    "scalar": lambda y: y / 49.0,
+    "vector": lambda y: y * noise(5),
+    "scalar_and_shift": lambda y: y * 0.1 + noise(5),
+    "vector_and_scalar_shift": lambda y: y * noise(5) - 1.0,
+    "division_and_shift": lambda y: y / (noise(5) + 2) + noise(5),
+    "subtracted": lambda y: noise(5) - y * noise(5, seed=1),
+    "after_a_bias": lambda y: tf.nn.bias_add(y, noise(5)) * noise(5, seed=1),
+    "before_a_batch_norm": lambda y: fused(y * noise(5))[0],
+}
+
+
+@pytest.mark.parametrize("name", LONE_SCALES)
+def test_a_scale_that_is_no_batch_norm_waits_to_be_asked(name):
+    def build(x):
+        return LONE_SCALES[name](conv(x))
+
+    assert n_folds(check_on(IMAGE, build, tolerance=0)) == 0
+    with new_graph():
+        assert n_folds(check_on(IMAGE, build, aggressive=True, **ALONE)) == 1
+
+
+def test_a_scale_after_a_batch_norm_stays():
+    assert computing_ops(check_on(IMAGE, lambda x: unfused(conv(x)) / 49.0)) == ["Conv2D", "BiasAdd", "RealDiv"]
 
 
 def test_scale_alone_needs_no_bias():
-    assert computing_ops(check_on(IMAGE, lambda x: conv(x) * noise(5))) == ["Conv2D"]
+    assert computing_ops(check_on(IMAGE, lambda x: conv(x) * noise(5), aggressive=True)) == ["Conv2D"]
 
 
 def test_channels_first_folds_to_the_constants_of_channels_last():
-    last = fused(conv(floats(IMAGE)) * noise(5), name="last")[0]
+    last = fused(conv(floats(IMAGE)) * noise(5) + noise(5), name="last")[0]
     scaled = conv(floats((2, 4, 5, 5)), data_format="NCHW") * noise(5).reshape(1, 5, 1, 1)
-    first = fused(scaled, data_format="NCHW", name="first")[0]
+    first = fused(scaled + noise(5).reshape(1, 5, 1, 1), data_format="NCHW", name="first")[0]
     fetch = [tf.identity(last).name, tf.identity(first).name]
     optimized = Optimized(grappler.optimize(last.graph.as_graph_def(), fetch=fetch))
     assert optimized.nodes["first"].attr["data_format"].s == b"NCHW"
@@ -118,7 +144,7 @@ def test_channels_first_folds_to_the_constants_of_channels_last():
 @pytest.mark.parametrize("follow", [lambda y: y * noise(5), lambda y: fused(y)[0]])
 def test_last_axis_of_channels_first_is_no_channel(follow):
     out = tf.identity(follow(conv(floats((2, 4, 5, 5)), data_format="NCHW")))
-    assert n_folds(Optimized(grappler.optimize(out.graph.as_graph_def(), fetch=out.name))) == 0
+    assert n_folds(Optimized(grappler.optimize(out.graph.as_graph_def(), fetch=out.name, aggressive=True))) == 0
 
 
 def test_lone_bias_becomes_bias_add_and_is_not_regrouped():
@@ -129,7 +155,7 @@ def test_lone_bias_becomes_bias_add_and_is_not_regrouped():
 def test_epsilon_survives_a_later_scale():
     x = floats((1, 1))
     out = tf.math.log(((1.0 - x @ np.ones((1, 1), "f")) + 1e-9) * 2.0)
-    assert n_folds(check(out, {x: [[1.0]]})) == 0
+    assert n_folds(check(out, {x: [[1.0]]}, aggressive=True, **ALONE)) == 0
 
 
 def test_zero_scale_keeps_nans():
@@ -164,7 +190,7 @@ DECLINED = {
 
 @pytest.mark.parametrize("name", DECLINED)
 def test_declines(name):
-    assert n_folds(check_on(IMAGE, DECLINED[name], tolerance=0, **ALONE)) == 0
+    assert n_folds(check_on(IMAGE, DECLINED[name], tolerance=0, aggressive=True, **ALONE)) == 0
 
 
 @pytest.mark.parametrize("fetch", ["conv:0", "norm:1"])
@@ -180,20 +206,23 @@ def test_batch_norm_whose_first_output_is_fetched_folds_under_its_name():
 
 def test_fed_filter_is_no_constant():
     x, weights = floats(IMAGE), tf.constant(noise(3, 3, 4, 5))
-    assert n_folds(check(conv(x, weights) * 2.0, {x: noise(*IMAGE), weights: noise(3, 3, 4, 5, seed=1)})) == 0
+    assert n_folds(check(fused(conv(x, weights))[0], {x: noise(*IMAGE), weights: noise(3, 3, 4, 5, seed=1)})) == 0
 
 
 def test_scalar_shift_needs_the_channels_of_a_transposed_convolution():
     x, sizes = floats(IMAGE), v1.placeholder(tf.int32, [4])
     outputs = [tf.nn.conv2d_transpose(x, noise(3, 3, 4, 4), shape, 1) * 2.0 + 1.0 for shape in (sizes, IMAGE)]
-    optimized = check(outputs, {x: noise(*IMAGE), sizes: IMAGE})
+    optimized = check(outputs, {x: noise(*IMAGE), sizes: IMAGE}, aggressive=True, tolerance=ROUNDING)
     assert (optimized.ops["BiasAdd"], optimized.ops["AddV2"]) == (1, 1)
 
 
 @pytest.mark.parametrize(("n_channels", "expected"), [(5, 2), (64, 0)])
 def test_only_small_shared_filters_are_copied(n_channels, expected):
     weights = tf.constant(noise(3, 3, 4, n_channels))
-    assert n_folds(check_on(IMAGE, lambda x: [unfused(conv(x, weights)), conv(-x, weights) * 3.0])) == expected
+    assert (
+        n_folds(check_on(IMAGE, lambda x: [unfused(conv(x, weights)), fused(conv(-x, weights) + 3.0, epsilon=0.1)[0]]))
+        == expected
+    )
 
 
 def test_layers_that_scale_a_filter_alike_go_on_sharing_it():
@@ -207,7 +236,8 @@ def test_layers_that_scale_a_filter_alike_go_on_sharing_it():
 @pytest.mark.parametrize(("scale", "aggressive", "expected"), [(2, False, 1), (1.7, False, 0), (1.7, True, 1)])
 def test_16_bits_are_rounded_again_only_on_request(dtype, scale, aggressive, expected):
     def build(x):
-        return tf.cast((tf.cast(x, dtype) @ tf.constant(noise(4, 4), dtype)) * tf.constant(scale, dtype), tf.float32)
+        y = tf.cast(x, dtype) @ tf.constant(noise(4, 4), dtype)
+        return tf.cast(y * tf.constant([scale] * 4, dtype) + tf.constant([1] * 4, dtype), tf.float32)
 
     assert n_folds(check_on((3, 4), build, aggressive=aggressive, tolerance=0.03, **ALONE)) == expected
 

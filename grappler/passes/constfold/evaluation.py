@@ -5,7 +5,8 @@ import math
 
 from grappler.graph.core import Edit
 from grappler.graph.kinds import Kind
-from grappler.ops.families import EVALUATORS, evaluate
+from grappler.ops.families import EVALUATORS, EXACT_IF, evaluate, is_exact
+from grappler.passes.constfold.last_bits import Deciders, is_batch_norm_rsqrt
 from grappler.rewrite.context import Context
 from grappler.rewrite.rules import MAX_GROWTH_BYTES
 from grappler.schema import dtypes
@@ -21,7 +22,7 @@ class _SmallResults(dict[tuple[Kind, ...], list[Kind]]):
 def fold(edit: Edit, context: Context, nodes: list[int]) -> None:
     """Fold these nodes where possible, and then their consumers, in topological order."""
     queued = set(nodes)
-    pending = sorted(queued)
+    pending, deciders = sorted(queued), Deciders(edit)
     while pending:
         node = heapq.heappop(pending)
         if not edit.is_pure(node) or edit.has(node, CONST) or not edit.is_rewritable(node):
@@ -30,7 +31,7 @@ def fold(edit: Edit, context: Context, nodes: list[int]) -> None:
         if not producers or not all(map(edit.is_constant, producers)):
             continue
         consumers = edit.consumers(node)
-        objection = _fold(edit, context, node, producers)
+        objection = _inexactness(edit, context, deciders, node) or _fold(edit, context, node, producers)
         if objection is not None:
             context.trace.stays(edit, node, objection, despite="folding")
             continue
@@ -41,6 +42,18 @@ def fold(edit: Edit, context: Context, nodes: list[int]) -> None:
             if consumer not in queued:
                 queued.add(consumer)
                 heapq.heappush(pending, consumer)
+
+
+def _inexactness(edit: Edit, context: Context, deciders: Deciders, node: int) -> str | None:
+    """Why TensorFlow must compute the node itself."""
+    if edit.op(node) not in EXACT_IF or context.aggressive:
+        return None
+    values = _input_values(edit.kind(node), [edit.kind(producer) for producer, _ in edit.inputs(node)])
+    if values is None or is_exact(edit.op(node), values) or is_batch_norm_rsqrt(edit, node):
+        return None
+    if (decider := deciders.after(node)) is None:
+        return None
+    return f"its last bit may differ from TensorFlow's, and matter to {edit.name(decider)}: that needs --aggressive"
 
 
 def _fold(edit: Edit, context: Context, node: int, producers: list[int]) -> str | None:
@@ -78,8 +91,7 @@ def _freed_bytes(edit: Edit, producers: list[int]) -> int:
 def _evaluate(context: Context, kind: Kind, inputs: list[Kind], limit: int) -> list[Kind] | str:
     if kind.op not in EVALUATORS:
         return "there is no evaluator for its op"
-    values = [value for value in (source.value for source in inputs) if value is not None]
-    if len(values) < len(inputs) or kind.input_types != tuple([source.attrs["dtype"] for source in inputs]):
+    if (values := _input_values(kind, inputs)) is None:
         return "an input has a type or a size that we do not compute with"
     too_large = f"its value would grow the file by more than {MAX_GROWTH_BYTES} bytes"
     if _predicted_bytes(context, kind, inputs) > limit:
@@ -90,6 +102,12 @@ def _evaluate(context: Context, kind: Kind, inputs: list[Kind], limit: int) -> l
     if sum(map(_n_bytes, outputs)) > limit:
         return too_large
     return [context.module.catalog.constant(output) for output in outputs]
+
+
+def _input_values(kind: Kind, inputs: list[Kind]) -> list[Array] | None:
+    values = [value for value in (source.value for source in inputs) if value is not None]
+    fit = len(values) == len(inputs) and kind.input_types == tuple([source.attrs["dtype"] for source in inputs])
+    return values if fit else None
 
 
 def _predicted_bytes(context: Context, kind: Kind, inputs: list[Kind]) -> int:

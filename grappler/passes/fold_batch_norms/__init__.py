@@ -1,4 +1,4 @@
-"""Folds batch norms, and other scales per channel, into the convolution or MatMul before them.
+"""Folds batch norms, and on request other scales per channel, into the convolution or MatMul before them.
 
 scale * (conv(x, filter) + bias) + shift => BiasAdd(conv(x, scale * filter), scale * bias + shift)
 """
@@ -31,7 +31,7 @@ def run(graph: Graph, context: Context) -> Graph:
     for node in candidates:
         if (layer := find_layer(edit, node)) is None:
             continue
-        chain = follow_chain(edit, layer)
+        chain = follow_chain(edit, layer, any_scale=context.aggressive)
         for obstacle in chain.obstacles:
             context.trace.stays(edit, obstacle.node, obstacle.reason, despite=f"folding into {edit.name(node)}")
         if chain.has_scale:

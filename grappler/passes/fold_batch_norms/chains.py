@@ -42,6 +42,10 @@ class Chain:
     steps: list[Step] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)  # what would have been the next step
 
+    @classmethod
+    def empty(cls, layer: Layer) -> "Chain":
+        return cls(layer, np.ones(layer.n_channels), np.zeros(layer.n_channels))
+
     @property
     def nodes(self) -> list[int]:
         return [step.node for step in self.steps]
@@ -50,6 +54,7 @@ class Chain:
     def has_scale(self) -> bool:
         return any(step.scale is not None for step in self.steps)
 
+    @np.errstate(all="ignore")
     def append(self, step: Step) -> None:
         factor = step.scale if step.scale is not None else -1.0 if step.negates else 1.0
         self.scale = self.scale * factor
@@ -57,21 +62,54 @@ class Chain:
         self.steps.append(step)
 
 
-def follow_chain(edit: Edit, layer: Layer) -> Chain:
-    chain, last = Chain(layer, np.ones(layer.n_channels), np.zeros(layer.n_channels)), layer.output
-    with np.errstate(all="ignore"):  # what is not finite is refused later
-        while edit.is_private(last):
-            [(node, slot, _)] = edit.consumers(last)
-            if edit.op(node) not in STEP_OPS or not edit.is_rewritable(node):
-                return chain
-            step = _read_step(edit, layer, node, slot)
-            if isinstance(step, Step):
-                step = _objection(edit, chain, step) or step
-            if isinstance(step, str):
-                chain.obstacles = [Obstacle(node, step)]
-                return chain
-            chain.append(step)
-            last = node
+def follow_chain(edit: Edit, layer: Layer, any_scale: bool) -> Chain:
+    """Up to the first scale that is no batch norm's, unless `any_scale`.
+
+    In a filter, `/ 49` makes the sum of 49 ones less than 1. Nobody counts on the last bit of a batch norm.
+    """
+    chain = _longest_chain(edit, layer)
+    lone = None if any_scale else _first_lone_scale(edit, chain)
+    if lone is None:
+        return chain
+    shorter = Chain.empty(layer)
+    for step in chain.steps[:lone]:
+        shorter.append(step)
+    shorter.obstacles = [Obstacle(chain.steps[lone].node, "it is no batch norm, so rounding anew needs --aggressive")]
+    return shorter
+
+
+def _first_lone_scale(edit: Edit, chain: Chain) -> int | None:
+    """The index of its step. An unfused batch norm multiplies by a vector, perhaps divides by one, then adds one."""
+    per_channel = (chain.layer.n_channels,)
+    scales: list[int] = []  # those that wait for their shift
+    for index, step in enumerate(chain.steps):
+        if step.scale is not None and step.shift is None:
+            scales.append(index)
+            if step.scale.shape != per_channel:
+                break
+        elif scales:
+            is_offset = step.scale is None and step.shift is not None and step.shift.shape == per_channel
+            if not is_offset or step.negates or all(edit.op(chain.steps[i].node) != "Mul" for i in scales):
+                break
+            scales = []
+    return scales[0] if scales else None
+
+
+@np.errstate(all="ignore")  # what is not finite is refused later
+def _longest_chain(edit: Edit, layer: Layer) -> Chain:
+    chain, last = Chain.empty(layer), layer.output
+    while edit.is_private(last):
+        [(node, slot, _)] = edit.consumers(last)
+        if edit.op(node) not in STEP_OPS or not edit.is_rewritable(node):
+            return chain
+        step = _read_step(edit, layer, node, slot)
+        if isinstance(step, Step):
+            step = _objection(edit, chain, step) or step
+        if isinstance(step, str):
+            chain.obstacles = [Obstacle(node, step)]
+            return chain
+        chain.append(step)
+        last = node
     readers = [node for node, _, port in edit.consumers(last) if port == 0 and edit.op(node) in STEP_OPS]
     chain.obstacles = [Obstacle(node, f"the value of {edit.name(last)} is needed elsewhere too") for node in readers]
     return chain
