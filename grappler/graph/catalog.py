@@ -17,7 +17,7 @@ from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message, serialize
 from grappler_core import catalog as core
-from grappler_core.attrs import decode_attrs
+from grappler_core.attrs import decode_attrs, decode_value
 from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, NAMED, RESULT
 
 MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one is referred to where it is
@@ -40,7 +40,7 @@ class HasSignature(Protocol):
 
 class Catalog(core.Catalog[Kind]):
     def __init__(self, functions: Mapping[str, HasSignature], model_ops: Iterable[Message] = ()) -> None:
-        """`functions` may be called as ops; `model_ops` are OpDefs for ops that TensorFlow lacks."""
+        """`functions` may be called as ops; `model_ops` are the OpDefs that the model brings."""
         schema = graph_schema()
         super().__init__(schema.schema, schema.node_row, ATTRIBUTE_FLAGS, SIDE_DATA)
         self._functions = functions
@@ -67,7 +67,18 @@ class Catalog(core.Catalog[Kind]):
         signature = self._signatures[op]
         if signature is None:
             return Kind(kind_id, op, None, decode_attrs(self, kind_id, {}, {}))
-        return Kind(kind_id, op, signature, decode_attrs(self, kind_id, signature.attr_fields, signature.defaults))
+        attrs = decode_attrs(self, kind_id, signature.attr_fields, signature.defaults)
+        others = attrs.keys() - signature.attr_types.keys() if attrs else ()
+        is_newer = attrs is not None and any([self._may_change_meaning(op, name, attrs[name]) for name in others])
+        return Kind(kind_id, op, signature, attrs, is_newer)
+
+    def _may_change_meaning(self, op: str, name: str, value: Any) -> bool:
+        """Of an attribute that our signature lacks. At its default, the op means what it did without it."""
+        if name.startswith("_") or op in self._functions:
+            return False
+        declared = self._model_ops[op].attr if op in self._model_ops else ()
+        defaults = [attr.default_value for attr in declared if attr.name == name and attr.HasField("default_value")]
+        return value is None or value not in [decode_value(serialize(default)) for default in defaults]
 
     def kind(self, op: str, **attrs: Any) -> Kind:
         """A standard op with these attributes, and no others written: an older TensorFlow may lack them."""
@@ -88,6 +99,8 @@ class Catalog(core.Catalog[Kind]):
         op = op or kind.op
         signature, attrs = self.signature(op), dict(self.attr_protos(kind))
         assert signature is not None
+        if op != kind.op and kind.signature is not None:  # the other op may lack a newer attribute, even at its default
+            without = [*without, *(name for name in attrs.keys() - kind.signature.attr_types if name[:1] != "_")]
         for name in without:
             attrs.pop(name, None)
         attrs |= {name: attr_value(signature.attr_types[name], value) for name, value in changes.items()}

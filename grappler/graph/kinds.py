@@ -19,18 +19,21 @@ class KnownTensor(NamedTuple):
 
 
 class Kind:
-    """`n_inputs` is None unless the op is known and each of its attributes is there, of the right type.
+    """`n_inputs` is None unless the op is known, each of its attributes is there, of the right type, and no other
+    attribute may change its meaning.
 
     Only then can `attrs` and the types be trusted, and no rewrite touches any other node.
     """
 
-    def __init__(self, kind_id: int, op: str, signature: Signature | None, attrs: Attrs | None) -> None:
+    def __init__(
+        self, kind_id: int, op: str, signature: Signature | None, attrs: Attrs | None, is_newer: bool = False
+    ) -> None:
         self.id = kind_id
         self.op = op
         self.signature = signature
         self.attrs: Attrs = attrs or {}
         self.n_inputs: int | None = None
-        if signature is not None and attrs is not None and attrs.keys() >= signature.attr_fields.keys():
+        if signature and attrs is not None and not is_newer and attrs.keys() >= signature.attr_fields.keys():
             self.n_inputs = signature.fixed_n_inputs
             if self.n_inputs is None:
                 self.n_inputs = len(self.input_types)
