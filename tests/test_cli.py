@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -103,3 +104,20 @@ def test_the_commands_need_no_posix_module(tmp_path):
     script = "import sys; sys.modules['fcntl'] = None; from grappler.cli import main; main()"
     for arguments in (["--help"], ["optimize", EXAMPLE, "-o", tmp_path / "out"]):
         assert subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(("is_stuck", "status"), [(False, -signal.SIGTERM), (True, 128 + signal.SIGTERM)])
+def test_sigterm_unwinds_the_command_or_else_ends_it(tmp_path, is_stuck, status):
+    script = f"""
+import signal, tempfile, time, grappler.cli, grappler.formats.termination as termination
+def work(_):
+    with tempfile.TemporaryDirectory(dir={str(tmp_path)!r}):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            time.sleep(600 * {is_stuck})
+termination.GRACE_SECONDS, grappler.cli._run = {0 if is_stuck else 600}, work
+grappler.cli.main()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == status
+    assert any(tmp_path.iterdir()) == is_stuck

@@ -110,8 +110,13 @@ class Result:
             with without_lowering(program.module):  # for converters, even if `optimize` was not told of the format
                 graphs = [program.module.chunks(SPLICE_BYTES)]
         model = package(self._programs, graphs, format)
-        for other in self._programs[1:]:  # each must find what it needs among the files of the first
-            carried_files(other, notes=[])
+        for program in self._programs if model.is_saved_model else ():
+            if program is not self._programs[0]:
+                carried_files(program, notes=[])  # each must find what it needs among the files of the first
+            if program.checkpoint is not None and not program.is_frozen:
+                from grappler.deploy.fitting import check_fit
+
+                check_fit(program, program.checkpoint)
         return model
 
 

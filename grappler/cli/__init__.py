@@ -12,6 +12,7 @@ import click
 from grappler._version import __version__
 from grappler.cli.display import complain
 from grappler.errors import InputError, MismatchError
+from grappler.formats.termination import bounded_grace, unwinding_on_termination
 
 EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_BUG, EXIT_INTERRUPTED = 1, 2, 3, 130
 
@@ -44,7 +45,8 @@ def grappler() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    sys.exit(_run(arguments))
+    with bounded_grace(), unwinding_on_termination():
+        sys.exit(_run(arguments))
 
 
 def _run(arguments: Sequence[str] | None) -> int:

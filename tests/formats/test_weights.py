@@ -152,3 +152,11 @@ def test_weights_that_change_before_saving(saved, tmp_path):
     (saved / SHARD).write_bytes((saved / SHARD).read_bytes() + b"more")
     with pytest.raises(grappler.GrapplerError, match="changed after"):
         result.save(tmp_path / "out")
+
+
+@pytest.mark.parametrize(("value", "holds"), [([1.0, 2.0], "float32 [2]"), (1, "int32 []")])
+def test_a_checkpoint_of_other_shapes_or_types_is_refused(saved, tmp_path, value, holds):
+    prefix = tf.train.Checkpoint(w=tf.Variable(value)).write(str(tmp_path / "other"))
+    finished = run_cli("optimize", saved, "-o", saved, "--force", "--checkpoint", prefix)
+    assert finished.status == 2 and f"holds {holds}" in finished.stderr
+    assert_triples(saved)

@@ -81,6 +81,12 @@ class Checkpoint:
                 path = self._shard_path(shard_id)
                 _check_length(path, path.stat().st_size, end)
 
+    def declaration(self, key: str) -> tuple[int, tuple[int, ...]]:
+        """The dtype and shape of a tensor that it has."""
+        with _explained(f"cannot read {key!r} from the checkpoint {self.prefix}"):
+            entry = layout.Entry.FromString(self._table[self._keys[key]])
+            return entry.dtype, _shape(entry)
+
     def read(self, key: str, shape_and_slice: str = "") -> StoredTensor:
         """A tensor, or the part of it that a RestoreV2 spec such as "10 4 0,5:-" names, with checksums verified.
 
