@@ -68,10 +68,6 @@ def refuse_pointer(path: Path) -> None:
         raise InputError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
-def text_encoding(data: memoryview) -> str:
-    return encoding_of(data)
-
-
 def is_text(data: memoryview) -> bool:
     if bytes(data[:1]) == b"\n" and _is_node(_field(data, 1)):
         return False

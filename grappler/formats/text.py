@@ -38,10 +38,6 @@ def to_text(data: memoryview, label: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def decode(data: memoryview, _encoding: str, label: str) -> str:
-    return to_text(data, label)
-
-
 def check_decoded(text: str, label: str) -> None:
     if found := _UNDECODED.search(text):
         line = text.count("\n", 0, found.start()) + 1
