@@ -120,6 +120,7 @@ def test_a_manifest_gives_each_model_its_options(zoo, out):
     [
         ("{", "not JSON"),
         ("[1]", "must be an object"),
+        ("# a remark", "no comments"),
         ({"fetch": "out"}, "must name one model"),
         ({"input": 3}, "takes a path"),
         ({"input": "a.pb", "fetchs": "out"}, "unknown option"),

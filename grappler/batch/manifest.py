@@ -12,6 +12,7 @@ from grappler.formats import text
 from grappler.formats.paths import local_path
 
 MANIFEST_SUFFIXES = (".jsonl", ".ndjson")
+_FORM = 'a manifest has one object a line, such as {"input": "model.pb"}, and no comments or commas between them'
 _MODEL_KEYS = ("input", "model", "path")
 _PATH_OPTIONS = ("config", "checkpoint", "inputs")
 
@@ -42,9 +43,9 @@ def parse_entry(line: str, folder: Path) -> Entry:
     try:
         values = json.loads(line.removeprefix("\ufeff"))  # files that were joined have a mark each
     except (ValueError, RecursionError) as error:
-        raise InputError(f"it is not JSON: {getattr(error, 'msg', error)}") from error
+        raise InputError(f"it is not JSON: {getattr(error, 'msg', error)}; {_FORM}") from error
     if not isinstance(values, dict):
-        raise InputError('it must be an object, such as {"input": "model.pb", "fetch": ["probs"]}')
+        raise InputError(f"it must be an object; {_FORM}")
     options = {key.replace("-", "_"): value for key, value in values.items()}
     models = [model for key in _MODEL_KEYS if (model := _pop_path(options, key))]
     if len(models) != 1:

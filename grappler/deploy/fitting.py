@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from grappler.deploy.restoring import find_restorations, resource_name
+from grappler.deploy.restoring import find_restorations
 from grappler.deploy.values import is_compatible
 from grappler.errors import InputError
 from grappler.formats.checkpoint import Checkpoint
 from grappler.ops.traits import VARIABLES
 from grappler.program.program import Program
+from grappler.program.resources import resource_name
 from grappler.program.roles import Roles
 from grappler.program.survey import plain_shape
 from grappler.schema import dtypes

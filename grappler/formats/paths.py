@@ -19,6 +19,12 @@ def local_path(given: GivenPath) -> Path:
         raise InputError(f"{text} is a URL, and only local paths work; copy the files or mount the storage")
     if not text or "\0" in text:
         raise InputError(f"{text!r} is no path")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"the path {text} cannot be spelled in this locale's {error.encoding}; set PYTHONUTF8=1"
+        ) from error
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib's raises for a file named "~draft")
 
 

@@ -100,3 +100,8 @@ def test_tritons_layout(name, format):
 def test_a_slash_makes_any_name_a_folder():
     grappler.optimize(GRAPH).save("net.v2/")
     assert os.listdir("net.v2") == ["saved_model.pb"]
+
+
+def test_a_path_that_the_locale_cannot_spell():
+    with pytest.raises(grappler.GrapplerError, match="cannot be spelled"):
+        grappler.optimize("\ud800.pb")
