@@ -116,7 +116,9 @@ def _remove(path: Path) -> None:
 @contextmanager
 def _staying_in(folder: Path) -> Iterator[None]:
     """If we work within a folder that is replaced, relative paths must lead into the new one."""
-    working = real_path(Path()) if Path().stat().st_nlink else None  # it may have been deleted
+    working = None
+    with suppress(OSError):  # it may have been deleted
+        working = Path.cwd()
     yield
     if working is not None and working.is_relative_to(folder) and working.is_dir():
         os.chdir(working)

@@ -35,7 +35,7 @@ PIECE_BYTES = 8 << 20
 
 
 def output_format(target: Path, name: str | None) -> Format:
-    return Target.of(target, name).format
+    return Target.of(str(target), name).format
 
 
 def check_size(n_bytes: int) -> None:
