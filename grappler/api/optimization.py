@@ -53,7 +53,7 @@ def run(model: Any, options: Options, progress: Progress = lambda _: None) -> Re
     seconds, verification = time.perf_counter() - start, None
     if options.verify:
         progress("running both models in TensorFlow")
-        verification = verifying.verify_result(model, programs, options)
+        verification = verifying.verify_result(model, Result(programs, contexts, options.format, seconds), options)
     return Result(programs, contexts, options.format, seconds, verification)
 
 

@@ -1,37 +1,97 @@
-"""From the options of `verify` and of --verify to the experiment that they ask for."""
+"""`verify`: from two models and their options to the experiment that they ask for."""
 
+import tempfile
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from grappler.api.item import GrapplerItem, fed_names
 from grappler.api.options import Options
+from grappler.api.result import Result
+from grappler.formats.model import Format, ModelFile
+from grappler.formats.reading import read_model
+from grappler.program import signatures
 from grappler.program.program import Program
+from grappler.verification.models import verify_models
 from grappler.verification.request import Request
 from grappler.verification.runtime import import_tensorflow
-from grappler.verification.verdict import Verdict, verify_models, verify_programs
+from grappler.verification.verdict import Verdict
+
+
+def verify(original: Any, optimized: Any, **options: Any) -> dict[str, Any]:
+    """Run two models in TensorFlow, and return what a report has as its `verification`.
+
+    The models and the options are those of `optimize`. `optimized` may also be a Result, which is judged as `save`
+    would write it, and which remembers its options but for `bind` and `shape`. Raises GrapplerError if the models
+    differ, or if the original cannot run.
+    """
+    verdict = compare_models(original, optimized, Options.of(options))
+    verdict.check()
+    return verdict.to_json()
 
 
 def require_tensorflow() -> None:
     import_tensorflow()
 
 
-def _request_of(options: Options) -> Request:
-    return Request(**{field.name: getattr(options, field.name) for field in fields(Request)})
-
-
 def compare_models(original: Any, optimized: Any, options: Options) -> Verdict:
-    return verify_models(original, optimized, _request_of(options))
+    require_tensorflow()
+    if isinstance(optimized, Result):
+        request = _completed(_request_of(original, options), optimized._programs)
+        return _compare_with_result(_read(original), optimized, request, options.format)
+    return verify_models(_read(original), _read(optimized), _request_of(original, options))
 
 
-def verify_result(model: Any, programs: list[Program], options: Options) -> dict[str, Any]:
-    """The report's "verification". Raises unless the programs give the answers of the model that they came from."""
-    request, init_ops = _request_of(options), tuple[str, ...]()
-    if isinstance(model, GrapplerItem):
-        request = replace(request, fetch=(*model.fetch, *request.fetch), feed=(*fed_names(model), *request.feed))
-        if request.inputs is None:
-            feeds = (entry for entry in model.feed if not isinstance(entry, str))
-            request = replace(request, inputs={name: value for name, value in feeds if value is not None})
-        init_ops = tuple(model.init_ops)
-    verdict = verify_programs(programs, request, init_ops)
+def verify_result(model: Any, result: Result, options: Options) -> dict[str, Any]:
+    """The report's "verification". Raises unless the result gives the answers of the model that it came from."""
+    verdict = _compare_with_result(result._programs[0].file, result, _request_of(model, options), options.format)
     verdict.check()
     return verdict.to_json()
+
+
+def _read(model: Any) -> ModelFile:
+    return read_model(model.graph if isinstance(model, GrapplerItem) else model)
+
+
+def _compare_with_result(original: ModelFile, result: Result, request: Request, format: Format | None) -> Verdict:
+    programs = result._programs
+    source = programs[0].file
+    if (format := format or result._format) is None:  # only a folder can hold the state that freezing left
+        format = Format.SAVED_MODEL if programs[0].state and not source.is_saved_model else source.format
+    with tempfile.TemporaryDirectory() as folder:
+        notes = list(source.notes)
+        result.save(Path(folder, "optimized"), format)
+        source.notes[:] = notes  # those of this trial are not the user's concern
+        return verify_models(original, read_model(Path(folder, "optimized")), request, programs)
+
+
+def _request_of(model: Any, options: Options) -> Request:
+    request = Request(**{field.name: getattr(options, field.name) for field in fields(Request) if not field.kw_only})
+    if not isinstance(model, GrapplerItem):
+        return request
+    feeds = (entry for entry in model.feed if not isinstance(entry, str))
+    values = {name: value for name, value in feeds if value is not None}
+    return replace(
+        request,
+        fetch=(*model.fetch, *request.fetch),
+        feed=(*fed_names(model), *request.feed),
+        inputs=values if request.inputs is None else request.inputs,
+        init_ops=tuple(model.init_ops),
+    )
+
+
+def _completed(request: Request, programs: list[Program]) -> Request:
+    """With the choices that the programs were made under, where the caller repeats none."""
+    first = programs[0]
+    kept = signatures.serving_keys(first.meta_graph)
+    is_trimmed = first.is_for_serving and set(kept) < set(signatures.serving_keys(first.source.header))
+    is_one_of_many = len(programs) < len(first.file.meta_graphs)
+    return replace(
+        request,
+        fetch=request.fetch or tuple(first.roles.fetch),
+        feed=request.feed or tuple(first.roles.feed),
+        tags=request.tags or (tuple(first.source.tags) if is_one_of_many else None),
+        signature=request.signature or (tuple(kept) if is_trimmed else ()),
+        checkpoint=request.checkpoint or first.checkpoint,
+        cut_at=request.cut_at or tuple(first.cuts),
+    )

@@ -32,13 +32,25 @@ def command(original: str, optimized: str, **given: Any) -> None:
     say(verdict.summary)
 
 
+def _most_telling_first(row: dict[str, Any]) -> tuple[bool, float]:
+    return row["status"] != "differs", -(row["max_relative_error"] or 0)
+
+
 def print_outputs(verification: dict[str, Any]) -> None:
     """The largest error of each output, from the report's "verification". Of very many, the worst."""
     for note in verification["notes"]:
         complain("note", note)
     outputs = verification["outputs"]
+    for key, noun in (("functions", "function"), ("gradients", "gradient of")):
+        rows_of_kind = sorted(verification[key], key=_most_telling_first)
+        # A Keras model saves functions for every layer. Those that agree are shown by their worst.
+        agreeing = [row for row in rows_of_kind if row["status"] == "agrees"]
+        if len(agreeing) > 1:
+            agreeing = [agreeing[0] | {"name": f"{agreeing[0]['name']} and {len(agreeing) - 1:,} more", "detail": ""}]
+        shown = [*(row for row in rows_of_kind if row["status"] != "agrees"), *agreeing]
+        outputs = [*outputs, *(row | {"name": f"{noun} {row['name']}"} for row in shown)]
     if len(outputs) > MAX_ROWS:
-        outputs = sorted(outputs, key=lambda row: (row["status"] != "differs", -(row["max_relative_error"] or 0)))
+        outputs = sorted(outputs, key=_most_telling_first)
     rows = [
         (
             output["name"],

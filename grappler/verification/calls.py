@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from grappler import protos
 from grappler.deploy.naming import name_after_keys
 from grappler.errors import InputError
+from grappler.formats.model import Container
 from grappler.graph.names import find_tensor, node_name, split_name, tensor_name
 from grappler.ops.traits import PLACEHOLDERS, VARIABLES
 from grappler.program import collections, signatures
-from grappler.program.survey import likely_outputs
 from grappler.schema.messages import Message
+from grappler.verification.ends import find_ends
+from grappler.verification.loaders.base import Call
 from grappler.verification.request import Request
-from grappler.verification.subject import Subject
+from grappler.verification.subject import Subject, draws_random_numbers
 from grappler_core.flags import FETCHABLE
 
 
-@dataclass
-class Call:
+@dataclass(kw_only=True, eq=False)
+class GraphCall(Call):
     """One run of a session. Tensors are named with their ports, and as the original names them."""
 
     outputs: dict[str, str]  # by label
@@ -25,37 +27,39 @@ class Call:
     optimized_outputs: dict[str, str]  # by label; those that the optimized model lacks are left out
     optimized_inputs: list[tuple[str, str]]  # (a tensor of the optimized model, the one whose value it gets)
     signature: str = ""
-    is_guessed: bool = False
+    prefix: str = ""  # of a signature's labels
+    reads_assets: bool = False  # in the original, so that a session must be fed their paths
     variables: list[str] = field(default_factory=list)  # compared afterwards, when the call is made for its effects
 
 
-def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> list[Call]:
+def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> list[GraphCall]:
     """`cuts` has the new placeholder for each tensor of --cut-at."""
     for name in (*request.fetch, *request.feed, *cuts):
         find_tensor(original.graph, name, "tensor of the original")
     chosen = _copy(original.meta_graph)
     if request.signature:
         signatures.keep_signatures(chosen, request.signature)
-    counterpart = (
-        optimized.meta_graph
-        if signatures.serving_keys(optimized.meta_graph)
-        else _signatures_of_file(chosen, original, optimized)
-    )
+    counterpart = optimized.meta_graph
+    if optimized.container is Container.GRAPH_DEF:
+        counterpart = optimized.reported or _signatures_of_file(chosen, original, optimized)
 
     if request.fetch:
         calls = [_call_by_names(request.fetch, optimized)]
     elif keys := signatures.serving_keys(chosen):
         calls = [_call_of_signature(key, chosen, counterpart, original, optimized, len(keys) > 1) for key in keys]
-    elif names := _declared_outputs(original, optimized):
-        calls = [_call_by_names(names, optimized)]
     else:
-        calls = [_call_by_names((name,), optimized, is_guessed=True) for name in likely_outputs(original.graph)]
-    if not calls:
+        calls = _calls_without_signatures(original, optimized)
+    if not calls and not original.has_objects:
         raise InputError(f"no output of {original.label} is known; name some with --fetch")
     renamed = dict(pair[::-1] for call in calls for pair in call.optimized_inputs)
     renamed |= {tensor_name(name): placeholder for name, placeholder in cuts.items()}
     for call in calls:
         _add_inputs(call, original, optimized, [*request.feed, *cuts], renamed)
+        needed = original.needed([*call.outputs.values(), *original.init_ops])
+        call.may_be_random = draws_random_numbers(original.nodes(needed))
+        if lacking := [label for label in call.outputs if label not in call.optimized_outputs]:
+            option = "--signature" if call.signature else "--fetch"
+            call.labels, call.fault = lacking, f"the optimized model lacks it; {option} says what to compare"
     return calls
 
 
@@ -84,22 +88,35 @@ def _signatures_of_file(meta_graph: Message, original: Subject, optimized: Subje
     return keyed if all(map(optimized.has, outputs)) and not all(map(optimized.has, old_names)) else meta_graph
 
 
-def _declared_outputs(original: Subject, optimized: Subject) -> tuple[str, ...]:
-    """Where the original has no signature: the fetches that we recorded in the optimized model, or its train_op."""
+def _calls_without_signatures(original: Subject, optimized: Subject) -> list[GraphCall]:
+    """The fetches that we recorded in the optimized model, or the train_op and the ends that survive, or all ends."""
     recorded = signatures.tensors_by_key(optimized.meta_graph, "outputs").values()
+    if names := tuple(filter(original.has, recorded)):
+        return [_call_by_names(names, optimized)]
+    calls, ends = [], find_ends(original)
     train_ops = (name for key in collections.TRAIN_KEYS for name in collections.node_list(original.meta_graph, key))
-    return tuple(filter(original.has, recorded)) or tuple(filter(original.has, train_ops))
+    if names := tuple(filter(original.has, train_ops)):
+        surviving = set(find_ends(optimized)).difference(names)
+        calls, ends = [_call_by_names(names, optimized)], [name for name in ends if name in surviving]
+    return [*calls, *(_call_by_names((name,), optimized, is_optional=True) for name in ends)]
 
 
-def _call_by_names(names: tuple[str, ...], optimized: Subject, is_guessed: bool = False) -> Call:
+def _call_by_names(names: tuple[str, ...], optimized: Subject, is_optional: bool = False) -> GraphCall:
     outputs = {name: tensor_name(name) for name in names}
-    present = {name: tensor for name, tensor in outputs.items() if optimized.has(tensor)}
-    return Call(outputs, {}, present, [], is_guessed=is_guessed)
+    return GraphCall(
+        name=", ".join(outputs),
+        labels=list(outputs),
+        is_optional=is_optional,
+        outputs=outputs,
+        inputs={},
+        optimized_outputs={name: tensor for name, tensor in outputs.items() if optimized.has(tensor)},
+        optimized_inputs=[],
+    )
 
 
 def _call_of_signature(
     key: str, meta_graph: Message, counterpart: Message, original: Subject, optimized: Subject, is_one_of_many: bool
-) -> Call:
+) -> GraphCall:
     def tensors(meta_graph: Message, side: str, prefix: str = "") -> dict[str, str]:
         infos = getattr(meta_graph.signature_def.get(key, protos.SignatureDef()), side)
         return {prefix + label: tensor_name(name) for label, name in signatures.tensors_of(infos).items()}
@@ -113,24 +130,37 @@ def _call_of_signature(
         for label, name in inputs.items()
         if original.has(name) and listed.isdisjoint({*original.needed([name])} - {node_name(name)})
     }
-    return Call(
-        tensors(meta_graph, "outputs", prefix),
-        inputs,
-        {label: name for label, name in tensors(counterpart, "outputs", prefix).items() if optimized.has(name)},
-        [(their_inputs[label], name) for label, name in inputs.items() if label in their_inputs],
+    outputs, their_outputs = tensors(meta_graph, "outputs", prefix), tensors(counterpart, "outputs", prefix)
+    dangling = [label for label, name in their_inputs.items() if label in inputs and not optimized.has(name)]
+    has_fault = dangling and counterpart is optimized.meta_graph
+    return GraphCall(
+        name=key,
+        labels=list(outputs),
+        fault=f"the optimized model lacks the tensor of its input {dangling[0]!r}" if has_fault else "",
+        outputs=outputs,
+        inputs=inputs,
+        optimized_outputs={label: name for label, name in their_outputs.items() if optimized.has(name)},
+        optimized_inputs=[(their_inputs[label], name) for label, name in inputs.items() if label in their_inputs],
         signature=key,
+        prefix=prefix,
     )
 
 
-def _add_inputs(call: Call, original: Subject, optimized: Subject, feeds: list[str], renamed: dict[str, str]) -> None:
+def _add_inputs(
+    call: GraphCall, original: Subject, optimized: Subject, feeds: list[str], renamed: dict[str, str]
+) -> None:
     """Add the feeds, then the placeholders that the outputs still need."""
+    # Whoever calls a signature can feed its inputs only by their keys.
+    by_key = {*call.inputs.values()} if optimized.container is not Container.GRAPH_DEF else set()
+    by_key -= set(map(tensor_name, feeds))
     call.inputs |= {name: tensor_name(name) for name in feeds}
     needed = original.needed(call.outputs.values(), {*call.inputs.values()})
     fed = {*call.inputs.values(), *original.asset_paths}
     for name in needed:
         if f"{name}:0" not in fed and original.op(name) in (*PLACEHOLDERS, "PlaceholderWithDefault"):
             call.inputs[name] = f"{name}:0"
-    paired = {tensor for _, tensor in call.optimized_inputs}
+    call.reads_assets = not set(map(node_name, original.asset_paths)).isdisjoint(needed)
+    paired = by_key | {tensor for _, tensor in call.optimized_inputs}
     call.optimized_inputs += [(renamed.get(name, name), name) for name in call.inputs.values() if name not in paired]
     trains = collections.node_list(original.meta_graph, "train_op")
     if any(not original.has_value(name) or node_name(name) in trains for name in call.outputs.values()):

@@ -1,8 +1,9 @@
 """How far an output of the optimized model is from the original's, over all runs."""
 
 import enum
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from grappler.wording import format_shape
 
 DEFAULT_TOLERANCE = 1e-4  # folding the batch norms of a deep float32 network stays well below this
 _COARSE_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+_GRADIENT_ALLOWANCE = 10  # times the default tolerance: a gradient has been through every layer twice
+_GRADIENT_NOISE = 1e-2  # of the largest gradient; one that is zero on paper holds only rounding errors
+
+
+class Kind(enum.StrEnum):
+    OUTPUT = "output"  # of a signature or of the graph
+    FUNCTION = "function"  # a result of another saved function
+    GRADIENT = "gradient"
 
 
 class Status(enum.StrEnum):
@@ -29,10 +38,48 @@ class Comparison:
     max_error: float | None = None
     max_relative_error: float | None = None
     tolerance: float | None = None
+    kind: Kind = Kind.OUTPUT
+    is_optional: bool = False  # it is no error if the original cannot compute it
+
+    def to_json(self) -> dict[str, Any]:
+        figures = {key: getattr(self, key) for key in ("n_runs", "max_error", "max_relative_error", "tolerance")}
+        return {"name": self.name, "status": self.status.value, "detail": self.detail, **figures}
+
+
+def merged(first: Comparison, second: Comparison) -> Comparison:
+    """The more telling of two: a difference, or else the agreement with the larger error."""
+    order = (Status.NOT_RUN, Status.RANDOM, Status.AGREES, Status.DIFFERS)
+    return max(first, second, key=lambda row: (order.index(row.status), row.max_relative_error or 0))
+
+
+def compare_gradients(
+    name: str,
+    wanted: Sequence[Mapping[str, Array | None]],
+    got: Sequence[Mapping[str, Array | None]],
+    tolerance: float | None,
+) -> Comparison:
+    """The worst of all gradients in all runs, each given by its variable or input. An absent one is zero."""
+    worst = Comparison(name, Status.AGREES, max_error=0.0, max_relative_error=0.0)
+    for want_all, got_all in zip(wanted, got, strict=True):
+        sizes = (np.abs(value.astype(np.float64)) for value in want_all.values() if value is not None)
+        floor = _GRADIENT_NOISE * max((float(size[np.isfinite(size)].max(initial=0)) for size in sizes), default=0)
+        for source in dict.fromkeys([*want_all, *got_all]):
+            want, have = want_all.get(source), got_all.get(source)
+            zeros = np.zeros_like(have if want is None else want)
+            limit = _GRADIENT_ALLOWANCE * _default_tolerance(zeros) if tolerance is None else tolerance
+            row = compare(name, [zeros if want is None else want], [zeros if have is None else have], limit, floor)
+            if row.status is Status.DIFFERS:
+                row.detail = f"for the {source}, {'there is none' if have is None else row.detail}"
+            worst = merged(row, worst)
+    return replace(worst, n_runs=len(wanted))
 
 
 def compare(
-    name: str, wanted: Sequence[Array | None], got: Sequence[Array | None], tolerance: float | None
+    name: str,
+    wanted: Sequence[Array | None],
+    got: Sequence[Array | None],
+    tolerance: float | None,
+    min_scale: float = 0,
 ) -> Comparison:
     """One value from each run. None is that of a node which is only run."""
     for want, have in zip(wanted, got, strict=True):
@@ -41,7 +88,7 @@ def compare(
     arrays = [[value.ravel() for value in values if value is not None] for values in (wanted, got)]
     if not arrays[0]:
         return Comparison(name, Status.AGREES, "it has no value, and runs in both", len(wanted))
-    result = _compare_elements(name, np.concatenate(arrays[0]), np.concatenate(arrays[1]), tolerance)
+    result = _compare_elements(name, np.concatenate(arrays[0]), np.concatenate(arrays[1]), tolerance, min_scale)
     result.n_runs = len(wanted)
     return result
 
@@ -56,7 +103,11 @@ def difference_in_form(want: Array | None, got: Array | None, shapes_too: bool =
     return ""
 
 
-def _compare_elements(name: str, want: Array, got: Array, tolerance: float | None) -> Comparison:
+def _default_tolerance(values: Array) -> float:
+    return _COARSE_TOLERANCES.get(values.dtype.name, DEFAULT_TOLERANCE)
+
+
+def _compare_elements(name: str, want: Array, got: Array, tolerance: float | None, min_scale: float) -> Comparison:
     if want.dtype.kind not in "fc" and want.dtype.name not in _COARSE_TOLERANCES:
         n_unequal = np.count_nonzero(want != got)
         if not n_unequal:
@@ -65,7 +116,7 @@ def _compare_elements(name: str, want: Array, got: Array, tolerance: float | Non
         return Comparison(name, Status.DIFFERS, f"{n_unequal:,} of {want.size:,} elements are unequal", max_error=error)
 
     if tolerance is None:
-        tolerance = _COARSE_TOLERANCES.get(want.dtype.name, DEFAULT_TOLERANCE)
+        tolerance = _default_tolerance(want)
     wide = np.complex128 if want.dtype.kind == "c" else np.float64
     want, got = want.astype(wide), got.astype(wide)
     finite = np.isfinite(want)
@@ -74,7 +125,7 @@ def _compare_elements(name: str, want: Array, got: Array, tolerance: float | Non
     sizes = np.abs(want[finite])
     with np.errstate(over="ignore"):
         errors = np.nan_to_num(np.abs(want[finite] - got[finite]))
-        relative = float(np.nan_to_num(errors / (sizes + _typical(sizes))).max(initial=0))
+        relative = float(np.nan_to_num(errors / (sizes + max(_typical(sizes), min_scale))).max(initial=0))
     status = Status.AGREES if relative <= tolerance else Status.DIFFERS
     detail = "" if relative <= tolerance else f"its relative error {relative:.2g} is over the tolerance {tolerance:g}"
     return Comparison(name, status, detail, 0, float(errors.max(initial=0)), relative, tolerance)

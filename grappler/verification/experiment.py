@@ -1,203 +1,178 @@
 """Runs two models on the same inputs, in the same order, and judges each output."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Generic
 
 import numpy as np
 
 from grappler.schema.dtypes import Array
-from grappler.schema.messages import Message
-from grappler.verification.calls import Call, plan_calls
-from grappler.verification.comparison import Comparison, Status, compare, difference_in_form
-from grappler.verification.feeds import Given, find_feeds
-from grappler.verification.request import Request
-from grappler.verification.runner import RunFailure, Runner, Values
-from grappler.verification.safety import refuse_side_effects
-from grappler.verification.subject import Subject
+from grappler.verification.comparison import Comparison, Kind, Status, compare, compare_gradients, difference_in_form
+from grappler.verification.loaders.base import Answer, C, Loader, RunFailure, Values
 
 MAX_REPEATS = 12  # of an original that draws random numbers: two draws of a boolean are equal half the time
 
 _FEW_ELEMENTS = 16
-_RANDOM_OPS = re.compile(r"(?!Stateless).*(Random|Normal$|Multinomial|CandidateSampler|Shuffle|Timestamp).*")
-
-_Answer: TypeAlias = dict[str, Array | None] | RunFailure  # of one step, by label
 
 
 @dataclass
-class _Step:
-    call: Call
+class _Step(Generic[C]):
+    call: C
     feed: Values
-    wanted: dict[str, Array | None] = field(default_factory=dict)
-    got: _Answer = field(default_factory=dict)
+    wanted: Answer = field(default_factory=dict)
+    got: Answer | RunFailure = field(default_factory=dict)
     random: set[str] = field(default_factory=set)  # the outputs that differ between runs of the original
     random_shapes: set[str] = field(default_factory=set)  # those among them whose shape does
 
     @property
     def may_repeat_by_chance(self) -> bool:
         values = (value for label, value in self.wanted.items() if value is not None and label not in self.random)
-        return any(value.dtype.kind in "biuO" and value.size < _FEW_ELEMENTS for value in values)
+        return self.call.may_be_random and any(
+            value.dtype.kind in "biuO" and value.size < _FEW_ELEMENTS for value in values
+        )
 
 
-class Experiment:
-    def __init__(self, original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> None:
-        self.original, self.optimized, self.tolerance = original, optimized, request.tolerance
-        self.calls = plan_calls(original, optimized, request, cuts)
-        self.given = Given.of(request, original, self.calls)
-        self.notes: list[str] = []
-        self._outputs = [name for call in self.calls for name in call.outputs.values()]
-        self._optimized_outputs = [name for call in self.calls for name in call.optimized_outputs.values()]
-        self._steps: list[_Step] = []
-        self._failures: dict[str, RunFailure] = {}  # of the original, by output
-        self._is_lenient = False
-        if not request.allow_side_effects:
-            self._refuse_side_effects()
+class Experiment(Generic[C]):
+    def __init__(self, original: Loader[C], calls: list[C], tolerance: float | None) -> None:
+        """Finds inputs, and the original's answers. Raises RunFailure if it does not load.
 
-    def _refuse_side_effects(self) -> None:
-        before, after = [], []
-        for call in self.calls:
-            fed = set(filter(self.original.can_make_up, call.inputs.values()))
-            before += self.original.needed(call.outputs.values(), fed)
-            fed = {name for name, source in call.optimized_inputs if source in fed}
-            after += self.optimized.needed(call.optimized_outputs.values(), fed)
-        refuse_side_effects(self.original, before)
-        refuse_side_effects(self.optimized, after)
-
-    def run(self) -> list[Comparison]:
-        try:
-            runner = self._find_steps()
-            # Afresh, since the search's failed runs may have changed the model's state.
-            answers, initial_values = self._replay(runner)
-        except RunFailure as failure:
-            return [Comparison(label, Status.NOT_RUN, str(failure)) for call in self.calls for label in call.outputs]
-        for step, answer in zip(self._steps, answers, strict=True):
+        A gradient is taken on the inputs of the call before it.
+        """
+        self._original, self._calls, self._tolerance = original, calls, tolerance
+        self._failures: dict[C, RunFailure] = {}  # of the original
+        self._steps = self._find_steps()
+        # Afresh, since the search's runs may have changed the model's state.
+        for step, answer in zip(self._steps, self._replay(original) if self._steps else (), strict=True):
             if isinstance(answer, RunFailure):
-                self._failures |= dict.fromkeys(step.call.outputs, answer)
+                self._failures[step.call] = answer
             else:
                 step.wanted = answer
-        self._run_optimized(initial_values)
 
-        is_random = any(_RANDOM_OPS.fullmatch(node.op) for node in self._nodes_run())
-        for _ in range(MAX_REPEATS if is_random else 1):
-            self._find_random_outputs(runner)
-            comparisons = [comparison for call in self.calls for comparison in self._judge(call)]
-            differ = any(comparison.status is Status.DIFFERS for comparison in comparisons)
-            if not differ and not any(step.may_repeat_by_chance for step in self._steps):
-                break
-        if runner.seeded:
-            self.notes.append(f"{len(runner.seeded):,} variables are in no checkpoint, so they got seeded values")
-        return comparisons
+    def feeds(self, call: C) -> list[Values]:
+        return [step.feed for step in self._steps if step.call is call]
 
-    def _nodes_run(self) -> list[Message]:
-        return self.original.nodes(self.original.needed([*self._outputs, *self.original.init_ops]))
-
-    def _find_steps(self) -> Runner:
-        with suppress(RunFailure):
-            return self._search()
-        self._is_lenient = True
-        runner = self._search()
-        self.notes.append(
-            "TensorFlow cannot load the whole original, so both models ran without their other nodes, "
-            "recorded shapes and placement"
-        )
-        return runner
-
-    def _search(self) -> Runner:
-        """Load the original, and find inputs for each call. The calls take turns, so each sees the others' effects."""
-        runner = Runner(self.original, self._outputs, self.given.conflicting_shapes(self.original), self._is_lenient)
-        turns = []
-        with runner.session() as session:
-            for call in self.calls:
-                try:
-                    feeds = find_feeds(call, self.given, runner, session)
-                except RunFailure as failure:
-                    self._failures |= dict.fromkeys(call.outputs, failure)
-                else:
-                    turns += [(turn, _Step(call, feed)) for turn, feed in enumerate(feeds)]
-        self._steps = [step for _, step in sorted(turns, key=lambda pair: pair[0])]
-        return runner
-
-    def _replay(self, runner: Runner, inherited: Values | None = None) -> tuple[list[_Answer], Values]:
-        """The answer of each step, and the variables' first values."""
-        answers: list[_Answer] = []
-        with runner.session(inherited) as session:
-            for step in self._steps:
-                call, outputs, feed = step.call, step.call.outputs, step.feed
-                if runner.subject is self.optimized:
-                    outputs = call.optimized_outputs
-                    feed = {
-                        name: feed[source]
-                        for name, source in call.optimized_inputs
-                        if source in feed and not (source in self.given.bound and self.optimized.op(name) == "Const")
-                    }
-                try:
-                    answer = session.run(outputs, feed)
-                    answers.append(
-                        answer | {f"variable {name}": value for name, value in session.read(call.variables).items()}
-                    )
-                except RunFailure as failure:
-                    answers.append(failure)
-            return answers, session.initial_values
-
-    def _run_optimized(self, initial_values: Values) -> None:
-        # One file holds no values for its variables. A SavedModel has to bring its own.
-        inherited = initial_values if self.optimized.folder is None else None
+    def judge(self, optimized: Loader[C]) -> list[Comparison]:
         try:
-            answers, _ = self._replay(Runner(self.optimized, self._optimized_outputs, {}, self._is_lenient), inherited)
+            answers = self._replay(optimized)
         except RunFailure as failure:
-            answers = [failure] * len(self._steps)
+            detail = f"the optimized model fails to load: {failure}"
+            labels = [label for call in self._calls if call.kind is Kind.OUTPUT for label in call.labels]
+            return [Comparison(label, Status.DIFFERS, detail) for label in labels or ["loading"]]
         for step, answer in zip(self._steps, answers, strict=True):
             step.got = answer
+        comparisons, may_be_random = self._judge_all(), any(step.call.may_be_random for step in self._steps)
+        for _ in range(MAX_REPEATS if may_be_random else int(_any_differs(comparisons))):
+            self._find_random_outputs()
+            comparisons = self._judge_all()
+            if not _any_differs(comparisons) and not any(step.may_repeat_by_chance for step in self._steps):
+                break
+        return comparisons
 
-    def _find_random_outputs(self, runner: Runner) -> None:
-        for step, again in zip(self._steps, self._replay(runner)[0], strict=True):
+    def _find_steps(self) -> list[_Step[C]]:
+        """The calls take turns, so each sees the others' effects. Gradients come last."""
+        turns, feeds = [], list[Values]()
+        with self._original.load() as model:
+            for call in self._calls:
+                try:
+                    feeds = feeds if call.kind is Kind.GRADIENT else model.find_feeds(call)
+                except RunFailure as failure:
+                    self._failures[call], feeds = failure, []
+                turns += [((call.kind is Kind.GRADIENT, turn), _Step(call, feed)) for turn, feed in enumerate(feeds)]
+        return [step for _, step in sorted(turns, key=lambda pair: pair[0])]
+
+    def _replay(self, loader: Loader[C]) -> list[Answer | RunFailure]:
+        answers: list[Answer | RunFailure] = []
+        with loader.load() as model:
+            for step in self._steps:
+                try:
+                    answers.append(model.run(step.call, step.feed))
+                except RunFailure as failure:
+                    answers.append(failure)
+        return answers
+
+    def _find_random_outputs(self) -> None:
+        for step, again in zip(self._steps, self._replay(self._original), strict=True):
             for label, want in step.wanted.items():
                 value = None if isinstance(again, RunFailure) else again.get(label)
-                if compare(label, [want], [value], self.tolerance).status is Status.DIFFERS:
+                if compare(label, [want], [value], self._tolerance).status is Status.DIFFERS:
                     step.random.add(label)
                 if difference_in_form(want, value):
                     step.random_shapes.add(label)
 
-    def _judge(self, call: Call) -> Iterator[Comparison]:
-        steps = [step for step in self._steps if step.call is call]
-        for label in dict.fromkeys([*call.outputs, *(label for step in steps for label in step.wanted)]):
-            if label in call.outputs and label not in call.optimized_outputs:
-                option = "--signature" if call.signature else "--fetch"
-                yield Comparison(label, Status.DIFFERS, f"the optimized model lacks it; {option} says what to compare")
-            elif label in self._failures:
-                yield Comparison(label, Status.NOT_RUN, str(self._failures[label]))
-            else:
-                yield self._judge_output(label, [step for step in steps if label in step.wanted])
+    def _judge_all(self) -> list[Comparison]:
+        steps: dict[C, list[_Step[C]]] = {call: [] for call in self._calls}
+        for step in self._steps:
+            steps[step.call].append(step)
+        return [
+            replace(comparison, kind=call.kind, is_optional=call.is_optional)
+            for call in self._calls
+            for comparison in self._judge_call(call, steps[call])
+        ]
 
-    def _judge_output(self, label: str, steps: list[_Step]) -> Comparison:
+    def _judge_call(self, call: C, steps: list[_Step[C]]) -> Iterator[Comparison]:
+        failure = next((step.got for step in steps if isinstance(step.got, RunFailure)), None)
+        if call.kind is Kind.GRADIENT and (call in self._failures or not steps):
+            return  # the original cannot be trained through it either
+        if call.fault:
+            yield from (Comparison(label, Status.DIFFERS, call.fault) for label in call.labels)
+        elif call in self._failures:
+            yield from (Comparison(label, Status.NOT_RUN, str(self._failures[call])) for label in call.labels)
+        elif failure is not None:
+            yield from (
+                Comparison(label, Status.DIFFERS, f"the optimized model fails: {failure}") for label in call.labels
+            )
+        elif call.kind is Kind.GRADIENT:
+            yield from self._judge_gradients(call, steps)
+        else:
+            answers = [step.wanted for step in steps]
+            if call.kind is Kind.FUNCTION:  # it also answers with the variables that it writes
+                answers += map(_got, steps)
+            for label in dict.fromkeys(label for answer in answers for label in answer):
+                yield self._judge_output(label, steps)
+
+    def _judge_gradients(self, call: C, steps: list[_Step[C]]) -> Iterator[Comparison]:
+        if not (steady := [step for step in steps if not step.random]):
+            yield Comparison(call.labels[0], Status.RANDOM, "the original is random, so its values were not compared")
+        elif any(step.wanted or step.got for step in steady):
+            wanted, got = [step.wanted for step in steady], [_got(step) for step in steady]
+            yield compare_gradients(call.labels[0], wanted, got, self._tolerance)
+
+    def _judge_output(self, label: str, steps: list[_Step[C]]) -> Comparison:
         wanted, got = [], []
         for step in steps:
-            if isinstance(step.got, RunFailure):
-                return Comparison(label, Status.DIFFERS, f"the optimized model fails: {step.got}")
-            if fault := difference_in_form(step.wanted[label], step.got.get(label), label not in step.random_shapes):
+            want, have = step.wanted.get(label), _got(step).get(label)
+            if fault := difference_in_form(want, have, label not in step.random_shapes):
                 return Comparison(label, Status.DIFFERS, fault)
             if label not in step.random:
-                wanted.append(step.wanted[label])
-                got.append(step.got.get(label))
+                wanted.append(want)
+                got.append(have)
         if not wanted:
             return Comparison(label, Status.RANDOM, "the original is random, so its values were not compared")
-        comparison = compare(label, wanted, got, self.tolerance)
+        comparison = compare(label, wanted, got, self._tolerance)
         if not comparison.detail:
-            comparison.detail = _caveat([value for value in wanted if value is not None], steps)
+            comparison.detail = _caveat([value for value in wanted if value is not None], steps, label)
         return comparison
 
 
-def _caveat(values: list[Array], steps: list[_Step]) -> str:
+def _got(step: _Step[C]) -> Answer:
+    return {} if isinstance(step.got, RunFailure) else step.got
+
+
+def _any_differs(comparisons: list[Comparison]) -> bool:
+    return any(comparison.status is Status.DIFFERS for comparison in comparisons)
+
+
+def _caveat(values: list[Array], steps: list[_Step[C]], label: str) -> str:
     """Why agreeing on these values means little, if so."""
-    if len(values) < len(steps):
-        return f"the original is random in {len(steps) - len(values)} of {len(steps)} runs, which were left out"
+    if n_random := sum(label in step.random for step in steps):
+        return f"the original is random in {n_random} of {len(steps)} runs, which were left out"
     elements = np.concatenate([value.ravel() for value in values])
     if not elements.size:
         return "the original gives only empty tensors, so this means little"
     if (elements != elements).all():
         return "the original gives only NaNs, so this means little"
-    inputs_vary = any(step.feed is not steps[0].feed for step in steps) or not steps[0].feed
+    inputs_vary = not steps[0].feed or any(
+        value is not steps[0].feed.get(name) for step in steps for name, value in step.feed.items()
+    )
     is_constant = (elements == elements[0]).all() or all(np.array_equal(value, values[0]) for value in values)
     return "the original is constant on these inputs, so this means little" if inputs_vary and is_constant else ""

@@ -1,7 +1,7 @@
 """The inputs of a call: those that the user gave, and a search for random ones that the original accepts."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,10 +18,11 @@ from grappler.ops.traits import INPUTS
 from grappler.program import signatures
 from grappler.program.survey import plain_shape
 from grappler.schema import dtypes
+from grappler.schema.messages import Message
 from grappler.verification import samples
-from grappler.verification.calls import Call
+from grappler.verification.calls import GraphCall
+from grappler.verification.loaders.base import RunFailure, Values
 from grappler.verification.request import Request
-from grappler.verification.runner import RunFailure, Runner, Session, Values
 from grappler.verification.strings import string_makers
 from grappler.verification.subject import Subject
 
@@ -37,7 +38,7 @@ class Given:
     shapes: dict[str, Shape]
 
     @classmethod
-    def of(cls, request: Request, original: Subject, calls: list[Call]) -> "Given":
+    def of(cls, request: Request, original: Subject, calls: list[GraphCall]) -> "Given":
         keys = signatures.tensors_by_key(original.meta_graph, "inputs")
         given = cls(_read_values(request.inputs), {}, {})
         known = {name for call in calls for label in call.inputs for name in _names_of(call, label)}
@@ -89,33 +90,46 @@ def _read_values(source: Path | Mapping[str, Any] | None) -> dict[str, Any]:
         raise InputError(f"cannot read {source} as a .npz file without pickles: {error}") from error
 
 
-def _names_of(call: Call, label: str) -> tuple[str, ...]:
+def _names_of(call: GraphCall, label: str) -> tuple[str, ...]:
     """What --inputs may call an input, the most specific first."""
     tensor = call.inputs[label]
     return f"{call.signature}/{label}", label, tensor, tensor.removesuffix(":0")
 
 
-def find_feeds(call: Call, given: Given, runner: Runner, session: Session) -> list[Values]:
-    """Feeds on which the original runs, by tensor: one for each trial that found any. Else the first RunFailure."""
-    fixed = given.bound | _given_values(call, given, runner)
+def find_feeds(
+    call: GraphCall, given: Given, subject: Subject, tensor_named: Callable[[str], Any], run: Callable[[Values], object]
+) -> list[Values]:
+    """Feeds on which the original runs, by tensor. `tensor_named` gives a `tf.Tensor`, or None."""
+    tensors = {label: tensor for label, name in call.inputs.items() if (tensor := tensor_named(name)) is not None}
+    fixed = given.bound | _given_values(call, given, tensors)
     specs = {
-        tensor: spec
-        for label, tensor in call.inputs.items()
-        if tensor not in fixed and (spec := _describe(call, label, given, runner)) is not None
+        spec.tensor: spec
+        for label, tensor in tensors.items()
+        if call.inputs[label] not in fixed and (spec := _describe(call, label, tensor, given, subject)) is not None
     }
-    subject = runner.subject
     needed = subject.needed(call.outputs.values(), {*fixed, *specs})
     bodies = list(subject.bodies([*needed, *subject.needed(subject.init_ops)]))
+    return search_feeds(list(specs.values()), fixed, bodies, run, may_wait=bool(call.signature))
+
+
+def search_feeds(
+    specs: list[samples.Input],
+    fixed: Values,
+    bodies: list[dict[str, Message]],
+    run: Callable[[Values], object],
+    may_wait: bool = False,
+) -> list[Values]:
+    """One feed for each trial that found any on which `run` succeeds. Else the first RunFailure."""
     op_stems = {node.op[: len("QueueDequeue")] for body in bodies for node in body.values()}
-    if "QueueDequeue" in op_stems and "QueueEnqueue" not in op_stems and not call.signature:
+    if "QueueDequeue" in op_stems and "QueueEnqueue" not in op_stems and not may_wait:
         raise RunFailure("it waits for a queue that nothing fills")
     makers = string_makers(bodies)
     feeds: list[Values] = []
     failures = []
     for trial in samples.TRIALS if specs else samples.TRIALS[:1]:
-        for feed in islice(samples.candidates(list(specs.values()), trial, makers), MAX_TRIES):
+        for feed in islice(samples.candidates(specs, trial, makers), MAX_TRIES):
             try:
-                session.run(call.outputs, fixed | feed)
+                run(fixed | feed)
             except RunFailure as failure:
                 if failure.is_final and not feeds:
                     raise
@@ -128,11 +142,11 @@ def find_feeds(call: Call, given: Given, runner: Runner, session: Session) -> li
     return feeds if specs else feeds * 2  # the second run shows what the first did to the model's state
 
 
-def _given_values(call: Call, given: Given, runner: Runner) -> Values:
+def _given_values(call: GraphCall, given: Given, tensors: dict[str, Any]) -> Values:
     values = {}
     for label, name in call.inputs.items():
         key = next((key for key in _names_of(call, label) if key in given.values), None)
-        if key is not None and (tensor := runner.tensor(name)) is not None:
+        if key is not None and (tensor := tensors.get(label)) is not None:
             try:
                 values[name] = parse_value(given.values[key], tensor.dtype.base_dtype.as_datatype_enum)
             except ValueError:
@@ -140,11 +154,9 @@ def _given_values(call: Call, given: Given, runner: Runner) -> Values:
     return values
 
 
-def _describe(call: Call, label: str, given: Given, runner: Runner) -> samples.Input | None:
+def _describe(call: GraphCall, label: str, tensor: Any, given: Given, subject: Subject) -> samples.Input | None:
     """None for an input that is better left unfed. The tensor is trusted over the signature, which may be wrong."""
-    name, subject = call.inputs[label], runner.subject
-    if (tensor := runner.tensor(name)) is None:
-        return None
+    name = call.inputs[label]
     dtype = tensor.dtype.base_dtype.as_datatype_enum
     infos = subject.meta_graph.signature_def[call.signature].inputs if call.signature else {}
     has_good_default = tensor.op.type == "PlaceholderWithDefault" and dtype not in (*dtypes.FLOATS, dtypes.BOOL)

@@ -1,7 +1,7 @@
 """What to compare, and on which inputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,3 +21,4 @@ class Request:
     inputs: Path | Mapping[str, Any] | None
     tolerance: float | None
     allow_side_effects: bool
+    init_ops: tuple[str, ...] = field(default=(), kw_only=True)  # no option: those of a GrapplerItem

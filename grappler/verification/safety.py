@@ -1,7 +1,6 @@
 """Verifying executes a model. This finds what would reach outside the process if it ran."""
 
 import re
-from collections.abc import Iterable
 
 from grappler.errors import InputError
 from grappler.schema.messages import Message
@@ -24,13 +23,11 @@ _READS_FILES = re.compile(
 )
 
 
-def refuse_side_effects(subject: Subject, needed: Iterable[str]) -> None:
-    """Raise if loading the model, or running the `needed` nodes, could write files or call out.
+def refuse_side_effects(subject: Subject, serving: list[Message], loading: list[Message]) -> None:
+    """Raise if the nodes that run in a call, or while the model loads, could write files or call out.
 
     Loading may read files, and so may a model that has assets, unless it spells a URL, which TensorFlow would fetch.
     """
-    loading = subject.nodes(subject.needed([*subject.restore_ops, *subject.init_ops], subject.asset_paths))
-    serving = subject.nodes(needed)
     spells_url = any(_spells_url(node) for node in (*loading, *serving))
     found = {
         f"{node.op} {node.name!r} {effect}": None

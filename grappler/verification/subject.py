@@ -1,5 +1,6 @@
 """One of the two models under comparison, with all that it takes to run it."""
 
+import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,18 +15,30 @@ from grappler.functions.module import Module
 from grappler.graph.core import Graph
 from grappler.graph.names import node_name, split_name, tensor_name
 from grappler.program import collections, signatures
+from grappler.program.program import Program
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
+
+_RANDOM_OPS = re.compile(r"(?!Stateless).*(Random|Normal$|Multinomial|CandidateSampler|Shuffle|Timestamp).*")
+
+
+def draws_random_numbers(nodes: Iterable[Message]) -> bool:
+    return any(map(_RANDOM_OPS.fullmatch, {node.op for node in nodes}))
 
 
 @dataclass
 class Subject:
     label: str
+    container: FileKind
     data: memoryview  # the serialized GraphDef
     meta_graph: Message  # the MetaGraphDef without its graph
     checkpoint: Path | None = None
     folder: Path | None = None  # of a SavedModel
     extra_init_ops: tuple[str, ...] = ()
+    # What only the Program that it was written from can tell.
+    is_frozen: bool = False
+    is_for_serving: bool | None = None
+    reported: Message | None = None  # a MetaGraphDef whose signatures name the tensors that the report does
 
     @classmethod
     def of(cls, model: ModelFile, meta_graph: MetaGraph, checkpoint: Path | None = None) -> "Subject":
@@ -34,7 +47,19 @@ class Subject:
         if checkpoint is None and own is not None and Path(f"{own}.index").is_file():
             checkpoint = own
         folder = model.path if model.path is not None and model.path.is_dir() else None
-        return cls(model.label, meta_graph.data, meta_graph.header, checkpoint, folder)
+        return cls(model.label, model.format.container, meta_graph.data, meta_graph.header, checkpoint, folder)
+
+    def learn_from(self, program: Program) -> None:
+        self.label, self.reported = "the optimized model", program.meta_graph
+        self.is_frozen, self.is_for_serving = program.is_frozen, program.is_for_serving or program.is_frozen
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.meta_graph.meta_info_def.tags)
+
+    @property
+    def has_objects(self) -> bool:
+        return bool(self.meta_graph.HasField("object_graph_def"))
 
     @cached_property
     def module(self) -> Module:
@@ -60,15 +85,33 @@ class Subject:
         return None if (node := self.find(name)) is None else self.graph.op(node)
 
     @property
-    def init_ops(self) -> list[str]:
-        """What a loader runs once the variables are restored."""
+    def main_ops(self) -> list[str]:
+        """What the loader of a SavedModel runs once the variables are restored."""
         if signatures.INIT_KEY in self.meta_graph.signature_def:
-            names = list(signatures.tensors_of(self.meta_graph.signature_def[signatures.INIT_KEY].outputs).values())
-        else:
-            names = next(
-                filter(None, (collections.node_list(self.meta_graph, key) for key in collections.INIT_KEYS)), []
-            )
-        return [*names, *self.extra_init_ops]
+            return list(signatures.tensors_of(self.meta_graph.signature_def[signatures.INIT_KEY].outputs).values())
+        return self._collected(collections.MAIN_OP_KEY) or self._collected("legacy_init_op")
+
+    @property
+    def init_ops(self) -> list[str]:
+        """What a user runs once the variables are restored."""
+        return [*(self.main_ops or self._collected("table_initializer")), *self.extra_init_ops]
+
+    @property
+    def default_init_ops(self) -> list[str]:
+        """What `tf.saved_model.load` runs for a model with neither objects nor a main op, besides `init_ops`."""
+        if self.has_objects or self.main_ops:
+            return []
+        variables = collections.parsed_entries(self.meta_graph, "local_variables", protos.VariableDef, lenient=True)
+        return [variable.initializer_name for variable in variables]
+
+    def _collected(self, key: str) -> list[str]:
+        return collections.node_list(self.meta_graph, key)
+
+    def loading_nodes(self) -> list[Message]:
+        """Those that may run when it is loaded for a session."""
+        main_ops = (name for key in (collections.MAIN_OP_KEY, "legacy_init_op") for name in self._collected(key))
+        roots = [self.meta_graph.saver_def.restore_op_name, *main_ops, *self.init_ops]
+        return self.nodes(self.needed(roots, self.asset_paths))
 
     @property
     def restore_ops(self) -> list[str]:
@@ -104,9 +147,21 @@ class Subject:
         library, names = self.module.library, set(needed)
         yield {node.name: node for node in self.graph_def.node if node.name in names}
         kinds = (self.graph.kind(node) for node in range(self.graph.n_nodes) if self.graph.name(node) in names)
-        named = [function for kind in kinds for function in library.named_by_kind(kind)]
-        for function in library.reachable(named):
+        yield from self.function_bodies(function.name for kind in kinds for function in library.named_by_kind(kind))
+
+    def function_bodies(self, names: Iterable[str]) -> Iterator[dict[str, Message]]:
+        """NodeDefs by name, of these functions and of each that they may run."""
+        library = self.module.library
+        for function in library.reachable(library.find_all(names)):
             yield {node.name: node for node in function.definition().node_def}
+
+    def function_nodes(self, names: Iterable[str]) -> list[Message]:
+        return [node for body in self.function_bodies(names) for node in body.values()]
+
+    @property
+    def gradient_functions(self) -> list[str]:
+        library = self.graph_def.library
+        return [entry.gradient_func for entry in (*library.gradient, *library.registered_gradients)]
 
     def nodes(self, needed: Iterable[str]) -> list[Message]:
         return [node for body in self.bodies(needed) for node in body.values()]

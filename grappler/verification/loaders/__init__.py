@@ -1,0 +1,1 @@
+"""The ways in which users load a model. Each is a `Loader`."""

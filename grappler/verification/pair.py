@@ -1,0 +1,185 @@
+"""One MetaGraph of each model, taken through every loader that loads the original."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+from grappler.errors import InputError
+from grappler.formats.model import Container
+from grappler.ops.traits import VARIABLES
+from grappler.program import collections
+from grappler.verification import safety, saved_objects
+from grappler.verification.calls import GraphCall, plan_calls
+from grappler.verification.comparison import Comparison, Kind, Status, merged
+from grappler.verification.experiment import Experiment
+from grappler.verification.feeds import Given
+from grappler.verification.loaders.base import C, RunFailure
+from grappler.verification.loaders.objects import ObjectLoader
+from grappler.verification.loaders.sessions import (
+    LOADERS,
+    MetaGraphLoader,
+    PartialLoader,
+    SavedModelLoader,
+    SessionLoader,
+    loaders_of,
+)
+from grappler.verification.request import Request
+from grappler.verification.saved_objects import FunctionCall
+from grappler.verification.subject import Subject, draws_random_numbers
+
+
+class Pair:
+    def __init__(self, original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> None:
+        """Raises InputError if running the models is refused. `cuts` has the placeholder for each --cut-at."""
+        self.original, self.optimized, self.request = original, optimized, request
+        self.comparisons: list[Comparison] = []
+        self.loaders: list[str] = []  # those that the optimized model was tried in
+        self.notes: list[str] = []
+        self._calls = plan_calls(original, optimized, request, cuts)
+        self._given = Given.of(request, original, self._calls)
+        self._are_saved_models = original.container is optimized.container is Container.SAVED_MODEL
+        self._functions = saved_objects.function_calls(original)
+        self._stays_trainable = self._are_saved_models and not request.fetch and not self._is_for_serving()
+        self._functions = self._functions if self._stays_trainable else []
+        if not request.allow_side_effects:
+            self._refuse_side_effects()
+
+    def run(self) -> None:
+        with ExitStack() as files:
+            experiment = self._run_sessions(files)
+            # A difference settles it, and only a session can stop a broken model that never ends.
+            if self._are_saved_models and all(row.status is not Status.DIFFERS for row in self.comparisons):
+                self._run_objects(experiment, files)
+
+    def _is_for_serving(self) -> bool:
+        """Whether the optimized model gave up being trainable, as --freeze and --signature make it."""
+        if self.request.signature or self.optimized.is_for_serving is not None:
+            return bool(self.request.signature or self.optimized.is_for_serving)
+        if self.optimized.has_objects:
+            return bool(self._functions) and not saved_objects.function_calls(self.optimized)
+        before, after = (len(subject.graph.with_ops(VARIABLES)) for subject in (self.original, self.optimized))
+        return self.original.has_objects or after < before
+
+    def _refuse_side_effects(self) -> None:
+        before, after = [], []
+        for call in self._calls:
+            fed = set(filter(self.original.can_make_up, call.inputs.values()))
+            before += self.original.needed(call.outputs.values(), fed)
+            fed = {name for name, source in call.optimized_inputs if source in fed}
+            after += self.optimized.needed(call.optimized_outputs.values(), fed)
+        for subject, needed in ((self.original, before), (self.optimized, after)):
+            safety.refuse_side_effects(subject, subject.nodes(needed), subject.loading_nodes())
+            if self._are_saved_models:
+                paths = [("signatures", call.signature) for call in self._calls if call.signature]
+                called = [name for path in paths for name in saved_objects.functions_at(subject, path)]
+                called += subject.gradient_functions if self._stays_trainable else []
+                loading = subject.function_nodes(saved_objects.loading_functions(subject))
+                loading += subject.nodes(subject.needed(subject.default_init_ops, subject.asset_paths))
+                safety.refuse_side_effects(subject, subject.function_nodes(called), loading)
+        self._functions = list(filter(self._is_safe, self._functions))
+
+    def _is_safe(self, call: FunctionCall) -> bool:
+        """Nobody asked for a saved function by name, so one that has side effects in the original is left out."""
+        try:
+            nodes = self.original.function_nodes(saved_objects.functions_at(self.original, call.path))
+            safety.refuse_side_effects(self.original, nodes, [])
+        except InputError as refusal:
+            row = Comparison(call.labels[0], Status.NOT_RUN, str(refusal), kind=Kind.FUNCTION, is_optional=True)
+            self.comparisons.append(row)
+            return False
+        nodes = self.optimized.function_nodes(saved_objects.functions_at(self.optimized, call.path))
+        safety.refuse_side_effects(self.optimized, nodes, [])
+        return True
+
+    def _run_sessions(self, files: ExitStack) -> Experiment[GraphCall] | None:
+        calls = self._calls
+        if self._stays_trainable and collections.serialized_entries(self.original.meta_graph, "trainable_variables"):
+            calls = calls if self.original.has_objects else _with_gradients(calls)
+        failures = []
+        for loader in loaders_of(self.original):
+            before = loader(self.original, calls, self._given, files, None)
+            try:
+                experiment = Experiment(before, calls, self.request.tolerance)
+            except RunFailure as failure:
+                failures.append(failure)
+                continue
+            after = self._loader_of_optimized(before)(self.optimized, calls, self._given, files, before)
+            self._add(after.name, experiment.judge(after))
+            self._note_help(before, after, failures)
+            return experiment
+        self.comparisons += [
+            Comparison(label, Status.NOT_RUN, str(failures[-1]), is_optional=call.is_optional)
+            for call in self._calls
+            for label in call.labels
+        ]
+        return None
+
+    def _loader_of_optimized(self, before: SessionLoader) -> type[SessionLoader]:
+        """That of its format, unless the original is too broken for its own."""
+        own = loaders_of(self.optimized)[0]
+        if type(before) is not loaders_of(self.original)[0]:
+            return max(own, type(before), key=LOADERS.index)
+        has_no_weights = before.filled and self.original.checkpoint is self.optimized.checkpoint is None
+        return MetaGraphLoader if has_no_weights and own is SavedModelLoader else own
+
+    def _note_help(self, before: SessionLoader, after: SessionLoader, failures: list[RunFailure]) -> None:
+        if isinstance(before, PartialLoader):
+            self.notes.append(
+                "TensorFlow cannot load the whole original, so both models ran without their other nodes, "
+                "recorded shapes and placement"
+            )
+        elif failures:
+            self._note_failure(loaders_of(self.original)[0].name, failures[0])
+        if before.filled:
+            self.notes.append(f"{len(before.filled):,} variables are in no checkpoint, so they got seeded values")
+        if inherited := after.filled - before.filled:
+            self.notes.append(
+                f"the optimized file holds no values for {len(inherited):,} variables; they got the original's"
+            )
+
+    def _note_failure(self, loader: str, failure: RunFailure) -> None:
+        self.notes.append(f"{loader} cannot load the original, so it was not tried on the optimized model: {failure}")
+
+    def _run_objects(self, sessions: Experiment[GraphCall] | None, files: ExitStack) -> None:
+        calls = [
+            saved_objects.signature_call(self.original, call, sessions.feeds(call))
+            for call in self._calls
+            # This loader can feed the original no inner tensor.
+            if call.signature and sessions and sessions.feeds(call) and not (self.request.cut_at or self.request.feed)
+        ]
+        calls += self._functions
+        for call in calls:
+            call.may_be_random |= draws_random_numbers(self.original.function_nodes(call.functions))
+        if self._stays_trainable and self.original.has_objects:
+            calls = _with_gradients(calls)
+        before = ObjectLoader(self.original, files, None)
+        try:
+            experiment = Experiment(before, calls, self.request.tolerance)
+        except RunFailure as failure:
+            self._note_failure(before.name, failure)
+            return
+        comparisons = experiment.judge(ObjectLoader(self.optimized, files, before))
+        self._add(before.name, comparisons)
+        if not_run := [row for row in comparisons if (row.kind, row.status) == (Kind.OUTPUT, Status.NOT_RUN)]:
+            self.notes.append(
+                f"with {before.name} the original cannot compute {len(not_run):,} outputs, so they were compared only "
+                f"in a session: at {not_run[0].name!r}, {not_run[0].detail}"
+            )
+
+    def _add(self, loader: str, comparisons: list[Comparison]) -> None:
+        """An output keeps one row, however many loaders it went through."""
+        rows = {(row.kind, row.name): row for row in self.comparisons}
+        for row in comparisons:
+            if row.status is Status.DIFFERS and self.loaders:
+                row = replace(row, detail=f"with {loader}, {row.detail}")
+            key = row.kind, row.name
+            rows[key] = merged(rows[key], row) if key in rows else row
+        self.comparisons = list(rows.values())
+        self.loaders.append(loader)
+
+
+def _with_gradients(calls: list[C]) -> list[C]:
+    def gradient(call: C) -> C:
+        return replace(call, labels=[call.name], kind=Kind.GRADIENT, is_optional=True)
+
+    return [each for call in calls for each in ((call, gradient(call)) if call.has_gradient else (call,))]
