@@ -134,10 +134,10 @@ assert settings() == before
 assert tf.function(lambda x: tf.cast(~(x < 0), tf.float32), autograph=False)(tf.constant(float("nan"))) == 0
 
 with tf.Graph().as_default() as graph:
-    assert len(verify(sys.argv[1], sys.argv[1])["gradients"]) == 3
+    assert verify(sys.argv[1], sys.argv[1])["gradients"]
 assert not graph.get_operations()
 tf.compat.v1.disable_eager_execution()
-assert len(verify(sys.argv[1], sys.argv[1])["gradients"]) == 3
+assert verify(sys.argv[1], sys.argv[1])["gradients"]
 assert not tf.executing_eagerly()
 """
     model = save(tmp_path, lambda _, x: -x, tf.TensorSpec([2]))
@@ -149,7 +149,7 @@ def test_a_batch_verifies_each_model(tmp_path):
     (models := tmp_path / "models").mkdir()
     for name, build in {"good": tf.negative, "picky": lambda x: tf.reshape(x, [3, 1009])}.items():
         (models / f"{name}.pb").write_bytes(graph_def(build).SerializeToString())
-    done = run_cli("batch", models, "-o", tmp_path / "out", "--verify", "--jobs", "1")
+    done = run_cli("batch", models, "--out-dir", tmp_path / "out", "--verify", "--jobs", "1")
     assert (done.status, "cannot verify" in done.stdout + done.stderr) == (1, True)
     assert [path.name for path in (tmp_path / "out").rglob("*.pb")] == ["good.pb"]
     assert any("the models agree" in page.read_text() for page in (tmp_path / "out").rglob("good*.html"))

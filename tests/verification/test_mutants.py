@@ -247,7 +247,6 @@ def test_a_copy_agrees_in_both_loaders(tf1_model, tf2_model):
         assert found["loaders"] == ["tf.compat.v1.saved_model.load", "tf.saved_model.load"]
         assert (found["complete"], found["notes"]) == (True, [])
         assert ("serving_default", "agrees") in [(row["name"], row["status"]) for row in found["gradients"]]
-    print([row["name"] for row in found["functions"]])
     assert {"project/high", "layers.0.train/variable layers.0.n_calls"} <= {row["name"] for row in found["functions"]}
 
 

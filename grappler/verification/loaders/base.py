@@ -1,6 +1,7 @@
 """What an experiment needs of a way to load and run a model."""
 
 import re
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -67,6 +68,9 @@ def running() -> Iterator[None]:
     except (RunFailure, GrapplerError, MemoryError):
         raise
     except Exception as error:
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        if innermost.f_globals.get("__name__", "").startswith("grappler."):
+            raise  # a bug of ours must not pass for a model that does not load
         from tensorflow import errors
 
         # TensorFlow puts a traceback of our own code first.

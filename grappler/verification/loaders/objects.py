@@ -45,8 +45,8 @@ class Objects:
 
     def find_feeds(self, call: FunctionCall) -> list[Values]:
         with running():
-            function = self._find(call.path)
-            trace = function.concrete_functions[call.trace] if hasattr(function, "concrete_functions") else function
+            function = self._function(call.path)
+            trace = getattr(function, "concrete_functions", [function])[call.trace]
             arguments = self._loader.arguments[call.path, call.trace] = trace.structured_input_signature
             specs = [spec for name, leaf in _leaves(arguments).items() for spec in _describe(name, leaf)]
         if call.feeds and all(spec.tensor in feed for spec in specs for feed in call.feeds):
@@ -58,7 +58,7 @@ class Objects:
 
     def run(self, call: FunctionCall, feed: Values) -> Answer:
         with running():
-            function = self._find(call.path)
+            function = self._function(call.path)
             inputs, (args, kwargs) = self._arguments(call, function, feed)
             if call.kind is Kind.OUTPUT:
                 return _labelled(function(*args, **kwargs), call.prefix)
@@ -85,24 +85,25 @@ class Objects:
         )
 
     def _find(self, path: ObjectPath) -> Any:
+        """None if there is no such object."""
         found = self._root
         for name in path:
-            if isinstance(found, Mapping):
-                found = found[name]
-            else:
-                found = found[int(name)] if isinstance(found, list | tuple) and name.isdigit() else getattr(found, name)
+            if isinstance(found, list | tuple) and name.isdigit():
+                found = {str(index): item for index, item in enumerate(found)}
+            found = found.get(name) if isinstance(found, Mapping) else getattr(found, name, None)
         return found
+
+    def _function(self, path: ObjectPath) -> Any:
+        if not callable(function := self._find(path)):
+            raise RunFailure(f"it has no function {'.'.join(path)}")
+        return function
 
     @cached_property
     def _variables(self) -> dict[str, Any]:
         """By the original's paths, since names need not be unique."""
-        variables = {}
-        for path in variable_paths((self._loader.original or self._loader).subject):
-            try:
-                variables[f"variable {'.'.join(path)}"] = self._find(path)
-            except (AttributeError, LookupError):
-                continue  # if it matters, its gradient is missed
-        return variables
+        paths = variable_paths((self._loader.original or self._loader).subject)
+        found = {f"variable {'.'.join(path)}": self._find(path) for path in paths}
+        return {name: value for name, value in found.items() if isinstance(value, import_tensorflow().Variable)}
 
     @contextmanager
     def _undoing_writes(self) -> Iterator[Values]:

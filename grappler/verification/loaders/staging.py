@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from grappler import protos
-from grappler.formats import folders
+from grappler.formats import folders, prefixes
 from grappler.schema.messages import Message, serialize
 from grappler.verification.runtime import switch_off_optimization
 from grappler.verification.subject import Subject
@@ -32,7 +32,7 @@ def staged_folder(subject: Subject, meta_graph: Message) -> Iterator[Path]:
             (folder / "assets").symlink_to((subject.folder / "assets").absolute())
         if (prefix := subject.checkpoint) is not None:
             (folder / folders.VARIABLES_PREFIX).parent.mkdir()
-            for file in folders.checkpoint_files(prefix):
+            for file in prefixes.checkpoint_files(prefix):
                 link = folder / f"{folders.VARIABLES_PREFIX}{file.name.removeprefix(prefix.name)}"
                 link.symlink_to(file.absolute())
         yield folder
