@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from grappler import protos
-from grappler.formats import folders, prefixes
+from grappler.formats import prefixes
+from grappler.formats.prefixes import VARIABLES_PREFIX
 from grappler.schema.messages import Message, serialize
 from grappler.verification.runtime import switch_off_optimization
 from grappler.verification.subject import Subject
@@ -31,8 +32,8 @@ def staged_folder(subject: Subject, meta_graph: Message) -> Iterator[Path]:
         if subject.folder is not None:
             (folder / "assets").symlink_to((subject.folder / "assets").absolute())
         if (prefix := subject.checkpoint) is not None:
-            (folder / folders.VARIABLES_PREFIX).parent.mkdir()
+            (folder / VARIABLES_PREFIX).parent.mkdir()
             for file in prefixes.checkpoint_files(prefix):
-                link = folder / f"{folders.VARIABLES_PREFIX}{file.name.removeprefix(prefix.name)}"
+                link = folder / f"{VARIABLES_PREFIX}{file.name.removeprefix(prefix.name)}"
                 link.symlink_to(file.absolute())
         yield folder
