@@ -47,7 +47,7 @@ class Objects:
         with running():
             function = self._function(call.path)
             trace = getattr(function, "concrete_functions", [function])[call.trace]
-            arguments = self._loader.arguments[call.path, call.trace] = trace.structured_input_signature
+            arguments = self._loader.arguments[call.path, call.trace] = _parameters(trace)
             specs = [spec for name, leaf in _leaves(arguments).items() for spec in _describe(name, leaf)]
         if call.feeds and all(spec.tensor in feed for spec in specs for feed in call.feeds):
             return call.feeds
@@ -77,7 +77,7 @@ class Objects:
         values = {name: _filled(name, leaf, feed) for name, leaf in leaves.items()}
         args, kwargs = tf.nest.pack_sequence_as(structure, list(values.values()))
         if call.is_signature:  # freezing drops an input that is bound, or that nothing reads
-            taken = _leaves(function.structured_input_signature)
+            taken = _leaves(_parameters(function))
             args, kwargs = (), {name: value for name, value in values.items() if name in taken}
         return {f"input {name}": value for name, value in values.items() if isinstance(value, tf.Tensor)}, (
             args,
@@ -128,6 +128,14 @@ def _has_value(tensor: Any) -> bool:
     return dtypes.to_numpy(tensor.dtype.as_datatype_enum) is not None
 
 
+def _parameters(trace: Any) -> Any:
+    """(args, kwargs), with a TypeSpec for each tensor. The first versions of TensorFlow 2 saved only their names."""
+    if trace.structured_input_signature is not None:
+        return trace.structured_input_signature
+    specs = map(import_tensorflow().TensorSpec.from_tensor, trace.inputs)  # the captured ones come last
+    return (), dict(zip(trace._arg_keywords or (), specs, strict=False))
+
+
 def _with_paths(structure: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
     tf = import_tensorflow()
     return zip(tf.__internal__.nest.yield_flat_paths(structure), tf.nest.flatten(structure), strict=True)
@@ -137,7 +145,7 @@ def _leaves(structure: Any) -> dict[str, Any]:
     """The leaves of (args, kwargs), in `tf.nest`'s order. A signature's are named by their keys."""
     leaves: dict[str, Any] = {}
     for path, leaf in _with_paths(structure):
-        name = path[1] if path[0] == 1 and len(path) == 2 else getattr(leaf, "name", None)
+        name = path[1] if len(path) == 2 and path[0] == 1 else getattr(leaf, "name", None)
         leaves[name if name and name not in leaves else "/".join(map(str, path))] = leaf
     return leaves
 
