@@ -11,6 +11,10 @@ class InputError(GrapplerError, ValueError):
     """A model, an option or a path is at fault, and the message says how."""
 
 
+class RuleError(InputError):
+    """A user's rule is at fault, and the message names it."""
+
+
 class MismatchError(GrapplerError):
     """Running two models gave different answers."""
 

@@ -252,6 +252,15 @@ cdef class Catalog:
     cdef str op_name(self, int32_t payload):
         return self.op_names[op_of(self, payload)]
 
+    def describe_again(self, str op):
+        """The op was unknown, and `describe_op` and `make_kind` know it now. Its nodes keep their cautious flags."""
+        cdef int32_t op_id = self.intern_op(borrow(op.encode()))
+        cdef Py_ssize_t kind
+        self.ops[op_id].sole_output = self.words.intern(borrow(self.describe_op(op)[1].encode()))
+        for kind in range(len(self.kind_objects)):
+            if self.kinds[kind].op == op_id:
+                self.kind_objects[kind] = None
+
     def intern_kind(self, str op, bytes attrs):
         """The kind of `op` with these NodeDef.attr entries."""
         cdef int32_t op_id = self.intern_op(borrow(op.encode()))

@@ -195,6 +195,11 @@ cdef class Edit(Nodes):
     cdef flags_t flags_at(self, node_t node) except -1:
         return self.nodes[self.check(node)].flags
 
+    @property
+    def n_nodes(self):
+        """Dropped ones included."""
+        return self.nodes.size()
+
     def is_dropped(self, node_t node):
         return self.nodes[self.check(node)].dropped
 

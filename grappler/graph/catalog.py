@@ -44,7 +44,7 @@ class Catalog(core.Catalog[Kind]):
         schema = graph_schema()
         super().__init__(schema.schema, schema.node_row, ATTRIBUTE_FLAGS, SIDE_DATA)
         self._functions = functions
-        self._model_ops = {op.name: op for op in model_ops}
+        self.model_ops = {op.name: op for op in model_ops}
         self._signatures: dict[str, Signature | None] = dict(_SIGNATURES_IN_BODIES)
         self._kinds: dict[tuple[Any, ...], Kind] = {}
 
@@ -54,10 +54,17 @@ class Catalog(core.Catalog[Kind]):
                 signature: Signature | None = Signature(self._functions[op].signature, DIRECT_CALL | ALIASES | EFFECT)
             else:
                 signature = standard_signature(op)
-            if signature is None and op in self._model_ops:
-                signature = Signature(self._model_ops[op])
+            if signature is None and op in self.model_ops:
+                signature = Signature(self.model_ops[op])
             self._signatures[op] = signature
         return self._signatures[op]
+
+    def declare(self, op_def: Message) -> None:
+        """An op that a rewrite is about to add, unless the model brings a signature of its own for it."""
+        if op_def.name not in self.model_ops and op_def.name not in self._functions:
+            self.model_ops[op_def.name] = op_def
+            self._signatures.pop(op_def.name, None)
+            self.describe_again(op_def.name)
 
     def describe_op(self, op: str) -> tuple[int, str]:
         signature = self.signature(op)
@@ -76,7 +83,7 @@ class Catalog(core.Catalog[Kind]):
         """Of an attribute that our signature lacks. At its default, the op means what it did without it."""
         if name.startswith("_") or op in self._functions:
             return False
-        declared = self._model_ops[op].attr if op in self._model_ops else ()
+        declared = self.model_ops[op].attr if op in self.model_ops else ()
         defaults = [attr.default_value for attr in declared if attr.name == name and attr.HasField("default_value")]
         return value is None or value not in [decode_value(serialize(default)) for default in defaults]
 

@@ -5,50 +5,47 @@ from collections import Counter
 
 import numpy as np
 
-from grappler.graph.core import Graph
+from grappler.graph.core import Edit, Graph
 from grappler.ops.facts import Symbol
 from grappler.rewrite.context import Context
 from grappler.rewrite.known_values import SHAPE_QUERIES, materialize
-from grappler.rewrite.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
+from grappler.rewrite.language import RuleSet, any_of, op, shared, tensors
+from grappler.rewrite.runner import RulePass
 from grappler.schema import dtypes
+from grappler_core import ordering, queries
 
-RULES = RuleTable()
+RULES = RuleSet("shape")
+_RULES = RulePass(RULES)
+_DIVIDES_SIZES: dict[str, frozenset[str] | None] = dict.fromkeys(("Div", "FloorDiv"), frozenset({"Size"}))
+
+(x,) = tensors("x")
+RULES.add("count_elements", op.Prod(shared(op.Shape(x)), any_of(0, -1), keep_dims=False), op.Size(x))
 
 
 def run(graph: Graph, context: Context) -> Graph:
-    queries = graph.with_ops(SHAPE_QUERIES)
-    if not queries:
+    if not (nodes := graph.with_ops(SHAPE_QUERIES)):
         return graph
-    edit = RuleEdit(graph, context)
-    materialize(edit, context, reversed(queries))
+    edit = context.edit(graph)
+    materialize(edit, context, reversed(nodes))
     for node in context.trace.subjects(graph):
         if edit.op(node) in SHAPE_QUERIES and not edit.is_dropped(node):
             context.trace.stays(edit, node, "its input has an unknown shape, at least in part")
-    RULES.apply(edit, RULES.candidates(graph, context))
+    _RULES.apply(edit, context)
+    for node in queries.matching(graph, _DIVIDES_SIZES):
+        if edit.is_rewritable(node) and (ratio := _ratio_of_sizes(edit, node)) is not None:
+            constant = edit.catalog.constant(np.array(ratio, dtypes.to_numpy(edit.dtype((node, 0)))))
+            ordering.replace(edit, node, constant, [])
+            context.trace.hits["cancel_unknown_sizes"] += 1
+            context.trace.changed(edit, node, "becomes a constant: the unknown sizes cancel")
     return edit.commit()
 
 
-@RULES.rule("Prod", after=["Shape"])
-def count_elements(edit: RuleEdit, node: int) -> Outcome:
-    """Prod(Shape(x), 0) => Size(x)."""
-    dims, axes = edit.inputs(node)
-    if (shape := edit.producer(dims, {"Shape"})) is None:
-        return None
-    if edit.attrs(node)["keep_dims"] or edit.fact(axes).elements not in ((0,), (-1,)):
-        return Decline("the product is no scalar")
-    attrs = edit.attrs(shape)
-    return Replace(edit.catalog.kind("Size", T=attrs["T"], out_type=attrs["out_type"]), edit.inputs(shape), [shape])
-
-
-@RULES.rule("Div", "FloorDiv", after=["Size"])
-def cancel_unknown_sizes(edit: RuleEdit, node: int) -> Outcome:
-    """Size(x) / Size(y) => a constant, if the unknown dimensions cancel. With one of 0 it would have failed."""
+def _ratio_of_sizes(edit: Edit, node: int) -> int | None:
+    """Size(x) / Size(y), if the unknown dimensions cancel. With one of 0 the division would have failed."""
     sizes = [edit.producer(tensor, {"Size"}) for tensor in edit.inputs(node)]
-    shapes = [None if size is None else edit.shape(edit.input(size, 0)) for size in sizes]
-    if shapes[0] is None or shapes[1] is None or None in (*shapes[0], *shapes[1]):
+    shapes = [shape for size in sizes if size is not None and (shape := edit.shape(edit.input(size, 0))) is not None]
+    if len(shapes) != 2 or None in (*shapes[0], *shapes[1]):
         return None
-    unknown = [Counter(dim for dim in shape or () if isinstance(dim, Symbol)) for shape in shapes]
-    dividend, divisor = (math.prod(dim for dim in shape or () if isinstance(dim, int)) for shape in shapes)
-    if unknown[0] != unknown[1] or divisor == 0 or dividend >= 2**31:
-        return Decline("the unknown dimensions do not cancel")
-    return Replace(edit.catalog.constant(np.array(dividend // divisor, dtypes.to_numpy(edit.attrs(node)["T"]))), [])
+    unknown = [Counter(dim for dim in shape if isinstance(dim, Symbol)) for shape in shapes]
+    dividend, divisor = (math.prod(dim for dim in shape if isinstance(dim, int)) for shape in shapes)
+    return dividend // divisor if unknown[0] == unknown[1] and divisor and dividend < 2**31 else None

@@ -15,5 +15,6 @@ from grappler.passes.arithmetic import (  # noqa: F401  (importing a family regi
     unary,
 )
 from grappler.passes.arithmetic.table import RULES
+from grappler.rewrite.runner import RulePass
 
-run = RULES.run
+run = RulePass(RULES).run

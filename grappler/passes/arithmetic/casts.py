@@ -1,8 +1,8 @@
 """Chains of type conversions."""
 
-from grappler.passes.arithmetic.operands import inner
-from grappler.passes.arithmetic.table import RULES
-from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
+from grappler.passes.arithmetic.table import RULES, x
+from grappler.rewrite.language import Decline, op, shared, tensors
+from grappler.rewrite.rule_set import Answer
 from grappler.schema.dtypes import (
     BFLOAT16,
     BOOL,
@@ -31,18 +31,16 @@ _WIDER = {
     FLOAT: {DOUBLE},
 }
 
+middle, target = tensors("middle target")
 
-@RULES.rule("Cast", after=["Cast"])
-def skip_lossless_cast(edit: RuleEdit, node: int) -> Outcome:
-    """Cast(Cast(x, wider), T) => Cast(x, T)."""
-    if (first := inner(edit, node, 0, {"Cast"})) is None:
-        return None
-    source, middle, target = edit.attrs(first)["SrcT"], edit.attrs(first)["DstT"], edit.attrs(node)["DstT"]
-    wider = _WIDER.get(source, set())
-    if middle not in wider or edit.attrs(first)["Truncate"] or edit.attrs(node)["Truncate"]:
+
+@RULES.rule(op.Cast(shared(op.Cast(x, DstT=middle, Truncate=False)), DstT=target, Truncate=False))
+def skip_lossless_cast(x_dtype: int, middle: int, target: int) -> Answer:
+    wider = _WIDER.get(x_dtype, set())
+    if middle not in wider:
         return Decline("the first cast may lose something")
-    if target == source:
-        return Forward(edit.input(first, 0), [first])
+    if target == x_dtype:
+        return x
     if target not in wider and not (middle in INTEGERS and target in {*INTEGERS, BOOL, FLOAT}):
         return Decline("a float overflows or rounds in its own way")  # 300 wraps to an int8, and 300.0 need not
-    return Replace(edit.catalog.kind("Cast", SrcT=source, DstT=target), edit.inputs(first), [first])
+    return op.Cast(x)

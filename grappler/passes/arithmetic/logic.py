@@ -1,51 +1,27 @@
 """Comparisons, choices and boolean ops."""
 
-from grappler.passes.arithmetic.operands import COMMON_TYPES, inner, private_inner, type_of
-from grappler.passes.arithmetic.table import RULES
-from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
-from grappler.schema import dtypes
+from grappler.passes.arithmetic.table import COMMON_FLOATS, COMMON_TYPES, DROPS, RULES, x, y, z
+from grappler.rewrite.language import dtype, op, shared
+from grappler.schema.dtypes import BOOL, INT32, INT64, STRING
 
-_EQUALITIES = {"Equal": "NotEqual", "NotEqual": "Equal"}
-_ORDERINGS = {"Less": "GreaterEqual", "LessEqual": "Greater", "Greater": "LessEqual", "GreaterEqual": "Less"}
-_OPPOSITES = _EQUALITIES | _ORDERINGS
-_COMPARABLE_TYPES = COMMON_TYPES | {dtypes.BOOL, dtypes.STRING}
+for test, opposite in ((op.Equal, op.NotEqual), (op.NotEqual, op.Equal)):
+    negated = op.LogicalNot(test(x, y, incompatible_shape_error=True))
+    RULES.add("invert_comparison", negated, opposite(x, y), where=dtype(x, *COMMON_TYPES, BOOL, STRING))
 
+for test, opposite in (
+    (op.Less, op.GreaterEqual),
+    (op.LessEqual, op.Greater),
+    (op.Greater, op.LessEqual),
+    (op.GreaterEqual, op.Less),
+):
+    negated = op.LogicalNot(test(x, y))
+    RULES.add("invert_comparison", negated, opposite(x, y), where=dtype(x, INT32, INT64))
+    # A NaN fails both a comparison and its opposite.
+    RULES.add("invert_float_comparison", negated, opposite(x, y), where=dtype(x, COMMON_FLOATS), exact=False)
 
-def _opposite(edit: RuleEdit, comparison: int) -> Outcome:
-    op, dtype = _OPPOSITES[edit.op(comparison)], type_of(edit, comparison)
-    if dtype not in _COMPARABLE_TYPES:
-        return Decline(f"{op} may have no kernel for {dtypes.name_of(dtype)}")
-    return Replace(edit.catalog.modified(edit.kind(comparison), op), edit.inputs(comparison), [comparison])
+for select in (op.Select, op.SelectV2):
+    RULES.add("swap_choices", select(shared(op.LogicalNot(z)), x, y), select(z, y, x))
 
-
-@RULES.rule("LogicalNot", after=_OPPOSITES)
-def invert_comparison(edit: RuleEdit, node: int) -> Outcome:
-    """!(x == y) => x != y, and for integers !(x < y) => x >= y."""
-    if (comparison := private_inner(edit, node, 0, _OPPOSITES)) is None:
-        return None
-    if edit.op(comparison) in _ORDERINGS and type_of(edit, comparison) not in dtypes.INTEGERS:
-        return Decline("a NaN fails both a comparison and its opposite (see --aggressive)")
-    return _opposite(edit, comparison)
-
-
-@RULES.rule("LogicalNot", after=_ORDERINGS, exact=False)
-def invert_float_comparison(edit: RuleEdit, node: int) -> Outcome:
-    """!(x < y) => x >= y."""
-    comparison = private_inner(edit, node, 0, _ORDERINGS)
-    return None if comparison is None else _opposite(edit, comparison)
-
-
-@RULES.rule("Select", "SelectV2", after=["LogicalNot"])
-def swap_choices(edit: RuleEdit, node: int) -> Outcome:
-    """Select(!p, x, y) => Select(p, y, x)."""
-    if (negation := inner(edit, node, 0, {"LogicalNot"})) is None:
-        return None
-    _, if_true, if_false = edit.inputs(node)
-    return Replace(edit.kind(node), [edit.input(negation, 0), if_false, if_true], [negation])
-
-
-@RULES.rule("Maximum", "Minimum", "LogicalAnd", "LogicalOr")
-def drop_choice_between_equals(edit: RuleEdit, node: int) -> Outcome:
-    """Maximum(x, x) => x. The whole gradient went to one of the two, so it stays the same."""
-    left, right = edit.inputs(node)
-    return Forward(left) if left == right else None
+# The whole gradient went to one of the two, so it stays the same.
+for choose in (op.Maximum, op.Minimum, op.LogicalAnd, op.LogicalOr):
+    RULES.add("drop_choice_between_equals", choose(x, x), x, priority=DROPS)

@@ -2,114 +2,34 @@
 
 import numpy as np
 
-from grappler.passes.arithmetic.operands import (
-    ADDS,
-    COMMON_FLOATS,
-    DIVISIONS,
-    MAY_BROADCAST,
-    UNIFORM_SOURCES,
-    become,
-    private_inner,
-    type_of,
-    uniform_operand,
-)
-from grappler.passes.arithmetic.table import RULES
-from grappler.rewrite.rules import Decline, Forward, Outcome, RuleEdit
-from grappler_core import ordering
+from grappler.passes.arithmetic.table import COMMON_FLOATS, COMMON_TYPES, RULES, USES_A_LITERAL, a, x, y
+from grappler.rewrite.conditions import unshared
+from grappler.rewrite.language import Decline, dtype, op
+from grappler.rewrite.rule_set import Answer
+from grappler.schema.dtypes import Array
 
-_OP_OF_EXPONENT = {2: "Square", 0.5: "Sqrt", -0.5: "Rsqrt", -1: "Reciprocal"}
+is_common, is_float = dtype(x, COMMON_TYPES), dtype(x, COMMON_FLOATS)
 
+RULES.add("square_instead_of_multiplying", x * x, op.Square(x), where=is_common)
+# For complex numbers it is another function.
+RULES.add("fuse_squared_difference", op.Square(x - y), op.SquaredDifference(x, y), where=is_common)
 
-@RULES.rule("Mul")
-def square_instead_of_multiplying(edit: RuleEdit, node: int) -> Outcome:
-    """x * x => Square(x)."""
-    left, right = edit.inputs(node)
-    return become(edit, node, "Square", [left]) if left == right else None
+RULES.add("name_power", op.Pow(x, 1), x, exact=False)
+RULES.add("name_power", op.Pow(x, 2), op.Square(x), where=is_common, exact=False)
+for exponent, power in ((0.5, op.Sqrt), (-0.5, op.Rsqrt), (-1, op.Reciprocal)):
+    RULES.add("name_power", op.Pow(x, exponent), power(x), where=is_float, exact=False)
 
-
-@RULES.rule("Square", after=["Sub"])
-def fuse_squared_difference(edit: RuleEdit, node: int) -> Outcome:
-    """Square(x - y) => SquaredDifference(x, y), which for complex numbers is another function."""
-    sub = private_inner(edit, node, 0, {"Sub"})
-    return None if sub is None else become(edit, node, "SquaredDifference", edit.inputs(sub), [sub])
+RULES.add("name_reciprocal", 1 / x, op.Reciprocal(x), where=is_float, exact=False, priority=USES_A_LITERAL)
+RULES.add("fuse_reciprocal_root", op.Reciprocal(op.Sqrt(x)), op.Rsqrt(x), where=is_float, exact=False)
+RULES.add("multiply_by_reciprocal_root", x / op.Sqrt(y), x * op.Rsqrt(y), where=is_float, exact=False)
+RULES.add("fuse_log1p", op.Log(x + 1), op.Log1p(x), where=is_float, exact=False)
+RULES.add("fuse_expm1", op.Exp(x) - 1, op.Expm1(x), where=is_float, exact=False)
+RULES.add("fuse_log_softmax", op.Log(op.Softmax(x)), op.LogSoftmax(x), where=is_float, exact=False)
 
 
-@RULES.rule("Pow", after=UNIFORM_SOURCES, exact=False)
-def name_power(edit: RuleEdit, node: int) -> Outcome:
-    """x ** 1 => x, x ** 2 => Square(x), and likewise Sqrt, Rsqrt and Reciprocal. Integers refuse to take x ** -1."""
-    exponent = uniform_operand(edit, node)
-    if exponent is None or exponent.slot != 1 or exponent.value == 0:
-        return None
-    if exponent.value < 0 and type_of(edit, node) not in COMMON_FLOATS:
-        return None
-    if exponent.may_broadcast_other(edit):
-        return MAY_BROADCAST
-    if exponent.value == 1:
-        return Forward(exponent.other)
-    return become(edit, node, _OP_OF_EXPONENT[exponent.value], [exponent.other])
-
-
-@RULES.rule(*DIVISIONS, after=UNIFORM_SOURCES, exact=False)
-def name_reciprocal(edit: RuleEdit, node: int) -> Outcome:
-    """1 / x => Reciprocal(x)."""
-    one = uniform_operand(edit, node)
-    if one is None or (one.slot, one.value) != (0, 1) or type_of(edit, node) not in COMMON_FLOATS:
-        return None
-    return MAY_BROADCAST if one.may_broadcast_other(edit) else become(edit, node, "Reciprocal", [one.other])
-
-
-@RULES.rule("Reciprocal", after=["Sqrt"], exact=False)
-def fuse_reciprocal_root(edit: RuleEdit, node: int) -> Outcome:
-    """Reciprocal(Sqrt(x)) => Rsqrt(x)."""
-    root = private_inner(edit, node, 0, {"Sqrt"})
-    return None if root is None else become(edit, node, "Rsqrt", edit.inputs(root), [root])
-
-
-@RULES.rule(*DIVISIONS, after=["Sqrt"], exact=False)
-def multiply_by_reciprocal_root(edit: RuleEdit, node: int) -> Outcome:
-    """x / Sqrt(y) => x * Rsqrt(y)."""
-    if (root := private_inner(edit, node, 1, {"Sqrt"})) is None or (dtype := type_of(edit, node)) not in COMMON_FLOATS:
-        return None
-    factor = edit.add_op("/rsqrt", "Rsqrt", edit.inputs(root), node, T=dtype)
-    return become(edit, node, "Mul", [edit.input(node, 0), factor], [root])
-
-
-@RULES.rule(*DIVISIONS, after=["Const"], exact=False)
-def multiply_by_reciprocal(edit: RuleEdit, node: int) -> Outcome:
-    """x / c => x * (1 / c)."""
-    dividend, divisor = edit.inputs(node)
-    if type_of(edit, node) not in COMMON_FLOATS or (value := edit.constant(divisor)) is None:
-        return None
-    if not edit.is_private(divisor[0]):
-        return Decline("the divisor is shared, and would be stored twice")
-    tiny = np.finfo(value.dtype).tiny
-    if not ((tiny <= abs(value)) & (abs(value) <= 1 / tiny)).all():
+@RULES.rule(x / a, where=is_float & unshared(a), exact=False)
+def multiply_by_reciprocal(a: Array) -> Answer:
+    tiny = np.finfo(a.dtype).tiny
+    if not ((tiny <= abs(a)) & (abs(a) <= 1 / tiny)).all():
         return Decline("the reciprocal is out of range")
-    return become(
-        edit, node, "Mul", [dividend, ordering.add_constant(edit, "/reciprocal", np.asarray(1 / value), node)]
-    )
-
-
-@RULES.rule("Log", after=ADDS, exact=False)
-def fuse_log1p(edit: RuleEdit, node: int) -> Outcome:
-    """Log(1 + x) => Log1p(x)."""
-    add = private_inner(edit, node, 0, ADDS)
-    if add is None or (one := uniform_operand(edit, add)) is None or one.value != 1:
-        return None
-    return MAY_BROADCAST if one.may_broadcast_other(edit) else become(edit, node, "Log1p", [one.other], [add])
-
-
-@RULES.rule("Sub", after=["Exp"], exact=False)
-def fuse_expm1(edit: RuleEdit, node: int) -> Outcome:
-    """Exp(x) - 1 => Expm1(x)."""
-    exp = private_inner(edit, node, 0, {"Exp"})
-    if exp is None or (one := uniform_operand(edit, node)) is None or one.value != 1:
-        return None
-    return MAY_BROADCAST if one.may_broadcast_other(edit) else become(edit, node, "Expm1", edit.inputs(exp), [exp])
-
-
-@RULES.rule("Log", after=["Softmax"], exact=False)
-def fuse_log_softmax(edit: RuleEdit, node: int) -> Outcome:
-    """Log(Softmax(x)) => LogSoftmax(x)."""
-    softmax = private_inner(edit, node, 0, {"Softmax"})
-    return None if softmax is None else become(edit, node, "LogSoftmax", edit.inputs(softmax), [softmax])
+    return x * (1 / a)

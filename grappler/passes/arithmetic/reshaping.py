@@ -1,51 +1,33 @@
 """Chains of ops that change a shape and move no element."""
 
-import numpy as np
+from grappler.passes.arithmetic.table import DROPS, RULES, a, x, y, z
+from grappler.rewrite.language import RESULT, Decline, any_of, op, same_shape, shared, tensors
+from grappler.rewrite.rule_set import Answer
+from grappler.rewrite.values import PlainShape
+from grappler.schema.dtypes import Array
 
-from grappler.ops.dims import same_shape
-from grappler.ops.traits import op_set
-from grappler.passes.arithmetic.operands import inner, integer
-from grappler.passes.arithmetic.table import RULES
-from grappler.rewrite.rules import Decline, Forward, Outcome, Replace, RuleEdit
-from grappler.schema import dtypes
-from grappler_core import ordering
+(axes,) = tensors("axes")
+reshaped = any_of(op.Reshape(x, y), op.Squeeze(x), op.ExpandDims(x, y))
 
-_RESHAPES = op_set("Reshape Squeeze ExpandDims")
-
-
-@RULES.rule("Reshape", after=_RESHAPES)
-def skip_inner_reshape(edit: RuleEdit, node: int) -> Outcome:
-    """Reshape(Reshape(x, _), shape) => Reshape(x, shape)."""
-    first = inner(edit, node, 0, _RESHAPES)
-    return None if first is None else Replace(edit.kind(node), [edit.input(first, 0), edit.input(node, 1)], [first])
+RULES.add("skip_inner_reshape", op.Reshape(shared(reshaped), z), op.Reshape(x, z))
 
 
-@RULES.rule("Squeeze", "ExpandDims", after=["Squeeze", "ExpandDims"])
-def cancel_squeeze_and_expansion(edit: RuleEdit, node: int) -> Outcome:
-    """Squeeze(ExpandDims(x, axis), [axis]) => x, and the other way round, whatever the shape."""
-    is_squeeze = edit.op(node) == "Squeeze"
-    if (first := inner(edit, node, 0, {"ExpandDims" if is_squeeze else "Squeeze"})) is None:
+@RULES.rule(op.Squeeze(op.ExpandDims(x, a), squeeze_dims=axes), priority=DROPS)
+@RULES.rule(op.ExpandDims(op.Squeeze(x, squeeze_dims=axes), a), priority=DROPS)
+def cancel_squeeze_and_expansion(a: Array, axes: tuple[int, ...]) -> Answer:
+    """Whatever the shape."""
+    return x if a.size == 1 and axes == (a.item(),) else None
+
+
+reshaped_twice = any_of(op.Squeeze(reshaped), op.ExpandDims(reshaped, z))
+RULES.add("reshape_once", reshaped_twice, x, where=same_shape(x, RESULT))
+
+
+@RULES.rule(reshaped_twice)
+def reshape_once(result_shape: PlainShape) -> Answer:
+    if result_shape is None:
         return None
-    squeeze, expansion = (node, first) if is_squeeze else (first, node)
-    if edit.attrs(squeeze)["squeeze_dims"] != (integer(edit, edit.input(expansion, 1)),):
-        return None
-    return Forward(edit.input(first, 0), [first])
-
-
-@RULES.rule("Squeeze", "ExpandDims", after=_RESHAPES)
-def reshape_once(edit: RuleEdit, node: int) -> Outcome:
-    """Squeeze(Reshape(x, _)) => Reshape(x, its shape), or x if that is the shape of x."""
-    if (first := inner(edit, node, 0, _RESHAPES)) is None:
-        return None
-    source, shape = edit.input(first, 0), edit.shape((node, 0))
-    if same_shape(shape, edit.shape(source)):
-        return Forward(source, [first])
-    if shape is None or not edit.is_private(first):
-        return None
-    sizes = [size if isinstance(size, int) else -1 for size in shape]
+    sizes = [-1 if size is None else size for size in result_shape]
     if sizes.count(-1) > 1 or not all(0 < abs(size) < 2**31 for size in sizes):
         return Decline("no constant describes its shape")
-    target = ordering.add_constant(edit, "/shape", np.array(sizes, np.int32), first)
-    return Replace(
-        edit.catalog.kind("Reshape", T=edit.attrs(node)["T"], Tshape=dtypes.INT32), [source, target], [first]
-    )
+    return op.Reshape(x, sizes)

@@ -1,53 +1,24 @@
 """Elementwise functions that undo or repeat each other."""
 
-from grappler.passes.arithmetic.operands import ADDS, become, inner, type_of
-from grappler.passes.arithmetic.table import RULES
-from grappler.rewrite.rules import Forward, Outcome, Replace, RuleEdit
-from grappler.schema import dtypes
+from itertools import product
 
-_INVOLUTIONS = ("Neg", "LogicalNot", "Invert", "Conj")  # not Reciprocal, which rounds
-_ROUNDINGS = ("Floor", "Ceil", "Round", "Rint")
-# Each op leaves the results of these as they are.
-_IDLE_AFTER = {
-    **dict.fromkeys(_ROUNDINGS, _ROUNDINGS),
-    **{op: (op,) for op in ("Abs", "Sign", "Relu6", "ZerosLike", "OnesLike", "Snapshot")},
-    "Relu": ("Relu", "Relu6"),
-}
+from grappler.passes.arithmetic.table import COMMON_TYPES, RULES, x, y
+from grappler.rewrite.language import dtype, op, shared
+from grappler.schema.dtypes import FLOATS, INTEGERS
 
+for involution in (op.Neg, op.LogicalNot, op.Invert, op.Conj):  # not Reciprocal, which rounds
+    RULES.add("cancel_involution", involution(involution(x)), x)
 
-@RULES.rule(*_INVOLUTIONS, after=_INVOLUTIONS)
-def cancel_involution(edit: RuleEdit, node: int) -> Outcome:
-    """f(f(x)) => x."""
-    first = inner(edit, node, 0, {edit.op(node)})
-    return None if first is None else Forward(edit.input(first, 0), [first])
+for outer, inner in (
+    *product((op.Floor, op.Ceil, op.Round, op.Rint), repeat=2),
+    *((f, f) for f in (op.Abs, op.Relu, op.Relu6, op.ZerosLike, op.OnesLike, op.Snapshot)),
+    (op.Relu, op.Relu6),
+):
+    once = inner(x)
+    RULES.add("drop_repetition", outer(once), once)
+once = op.Sign(x)  # that of a complex number rounds anew
+RULES.add("drop_repetition", op.Sign(once), once, where=dtype(x, INTEGERS | FLOATS))
 
-
-@RULES.rule(*_IDLE_AFTER, after=_IDLE_AFTER)
-def drop_repetition(edit: RuleEdit, node: int) -> Outcome:
-    """f(f(x)) => f(x). The Sign of a complex number rounds anew."""
-    first = inner(edit, node, 0, _IDLE_AFTER[edit.op(node)])
-    return None if first is None or type_of(edit, node) in dtypes.COMPLEXES else Forward((first, 0))
-
-
-@RULES.rule("Relu6", after=["Relu"])
-def drop_relu_before_relu6(edit: RuleEdit, node: int) -> Outcome:
-    """Relu6(Relu(x)) => Relu6(x)."""
-    relu = inner(edit, node, 0, {"Relu"})
-    return None if relu is None else Replace(edit.kind(node), edit.inputs(relu), [relu])
-
-
-@RULES.rule(*ADDS, after=["Neg"])
-def subtract_instead_of_adding_negation(edit: RuleEdit, node: int) -> Outcome:
-    """x + -y, -y + x => x - y."""
-    for slot in (1, 0):
-        if (negation := inner(edit, node, slot, {"Neg"})) is not None:
-            return become(edit, node, "Sub", [edit.input(node, 1 - slot), edit.input(negation, 0)], [negation])
-    return None
-
-
-@RULES.rule("Sub", after=["Neg"])
-def add_instead_of_subtracting_negation(edit: RuleEdit, node: int) -> Outcome:
-    """x - -y => x + y."""
-    if (negation := inner(edit, node, 1, {"Neg"})) is None:
-        return None
-    return become(edit, node, "Add", [edit.input(node, 0), edit.input(negation, 0)], [negation])
+RULES.add("drop_relu_before_relu6", op.Relu6(shared(op.Relu(x))), op.Relu6(x))
+RULES.add("subtract_instead_of_adding_negation", x + shared(-y), x - y, where=dtype(x, COMMON_TYPES))
+RULES.add("add_instead_of_subtracting_negation", x - shared(-y), x + y, where=dtype(x, COMMON_TYPES))

@@ -8,7 +8,7 @@ from grappler.graph.kinds import Kind
 from grappler.ops.families import EVALUATORS, EXACT_IF, evaluate, is_exact
 from grappler.passes.constfold.last_bits import Deciders, is_batch_norm_rsqrt
 from grappler.rewrite.context import Context
-from grappler.rewrite.rules import MAX_GROWTH_BYTES
+from grappler.rewrite.replacements import MAX_GROWTH_BYTES
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler_core import ordering

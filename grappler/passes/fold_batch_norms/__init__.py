@@ -12,7 +12,7 @@ from grappler.ops.groups import ADDS
 from grappler.passes.fold_batch_norms.chains import STEP_OPS, Chain, follow_chain
 from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer
 from grappler.rewrite.context import Context
-from grappler.rewrite.rules import MAX_GROWTH_BYTES
+from grappler.rewrite.replacements import MAX_GROWTH_BYTES
 from grappler.schema.dtypes import Array
 from grappler_core import ordering, queries
 

@@ -1,8 +1,9 @@
 """Removes control flow whose course is known, and the parts of loops that nothing reads."""
 
 from grappler.graph.core import Graph
-from grappler.passes.loop import functional, stacks
 from grappler.passes.loop.frames import skip_idle_loops
+from grappler.passes.loop.functional import settle_known_courses
+from grappler.passes.loop.stacks import drop_unread_pushes
 from grappler.passes.loop.switches import remove_dead_branches
 from grappler.passes.loop.variables import drop_unread_variables
 from grappler.rewrite.context import Context
@@ -13,5 +14,5 @@ def run(graph: Graph, context: Context) -> Graph:
     if graph.has_any(SWITCH):
         graph = skip_idle_loops(remove_dead_branches(graph, context), context)
     if graph.has_any(NAMES_FUNCTION):
-        graph = drop_unread_variables(functional.RULES.run(graph, context), context)
-    return stacks.RULES.run(graph, context)
+        graph = drop_unread_variables(settle_known_courses(graph, context), context)
+    return drop_unread_pushes(graph, context)

@@ -1,30 +1,51 @@
 """If, Case and While nodes whose course is known."""
 
+from typing import TypeAlias
+
 from grappler.functions.calls import functions_run
 from grappler.functions.function import Function
+from grappler.functions.library import Library
+from grappler.graph.core import Edit, Graph, Tensor
+from grappler.graph.kinds import Kind
 from grappler.ops.traits import CASES, IFS, WHILES
 from grappler.passes.loop.first_test import fails_at_once
-from grappler.rewrite.rules import Decline, Outcome, Replace, RuleEdit, RuleTable
+from grappler.rewrite.context import Context
 from grappler.schema import dtypes
+from grappler_core import ordering
 from grappler_core.flags import EFFECT
 from grappler_core.prune import close_fanin
 
-RULES = RuleTable()
-
 _WITHOUT_GRADIENT = dtypes.INTEGERS | {dtypes.BOOL, dtypes.STRING}
-_LOSES_GRADIENT = Decline("an input would have no gradient, instead of one of zero")
+_LOSES_GRADIENT = "an input would have no gradient, instead of one of zero"
+
+_Outcome: TypeAlias = tuple[Kind, list[Tensor]] | str | None  # what the node becomes, or why it stays
 
 
-@RULES.rule(*IFS, *CASES)
-def call_taken_branch(edit: RuleEdit, node: int) -> Outcome:
+def settle_known_courses(graph: Graph, context: Context) -> Graph:
+    if not (nodes := graph.with_ops(IFS | CASES | WHILES)):
+        return graph
+    edit, trace = context.edit(graph), context.trace
+    for node in filter(edit.is_rewritable, nodes):
+        rewrite = skip_idle_while if edit.op(node) in WHILES else call_taken_branch
+        if isinstance(outcome := rewrite(edit, context.module.library, node), str):
+            trace.stays(edit, node, outcome, despite=rewrite.__name__)
+        elif outcome is not None:
+            ordering.replace(edit, node, *outcome)
+            edit.sweep()
+            trace.hits[rewrite.__name__] += 1
+            trace.changed(edit, node, f"is rewritten by {rewrite.__name__}")
+    return edit.commit()
+
+
+def call_taken_branch(edit: Edit, library: Library, node: int) -> _Outcome:
     """If(true, x) => then_branch(x). The function pass inlines the call."""
-    library, kind = edit.context.module.library, edit.kind(node)
+    kind = edit.kind(node)
     selector, *arguments = edit.inputs(node)
     fact = edit.fact(selector)
     if fact.shape != () or fact.elements is None or not isinstance(choice := fact.elements[0], int):
-        return Decline("its branch is chosen at run time")
+        return "its branch is chosen at run time"
     if not (branches := library.instances(kind)):
-        return Decline("a branch is missing, has unknown ops, or does not fit")
+        return "a branch is missing, has unknown ops, or does not fit"
     if kind.op in IFS:
         choice = 0 if choice else 1
     elif not 0 <= choice < len(branches):
@@ -37,7 +58,7 @@ def call_taken_branch(edit: RuleEdit, node: int) -> Outcome:
         Tout=kind.output_types,
         f=functions_run(kind, edit.catalog)[choice],
     )
-    return Replace(library.settle(call), arguments)
+    return library.settle(call), arguments
 
 
 def _ignores_a_differentiable_input(branch: Function) -> bool:
@@ -50,11 +71,10 @@ def _ignores_a_differentiable_input(branch: Function) -> bool:
     return not all(is_needed[argument] or dtype in _WITHOUT_GRADIENT for argument, dtype in pairs)
 
 
-@RULES.rule(*WHILES, after=["Const"])
-def skip_idle_while(edit: RuleEdit, node: int) -> Outcome:
+def skip_idle_while(edit: Edit, library: Library, node: int) -> _Outcome:
     """While(x) => x, if the condition fails at once."""
-    library, kind, inputs = edit.context.module.library, edit.kind(node), edit.inputs(node)
-    if not (functions := library.instances(kind)):
+    kind, inputs = edit.kind(node), edit.inputs(node)
+    if not any(edit.is_constant(producer) for producer, _ in inputs) or not (functions := library.instances(kind)):
         return None
     cond = functions[0].body
     assert cond is not None
@@ -63,7 +83,7 @@ def skip_idle_while(edit: RuleEdit, node: int) -> Outcome:
     if not fails_at_once(cond.graph, test, lambda source: edit.constant(starts[source]) if source in starts else None):
         return None
     if functions[0].state & EFFECT:
-        return Decline("its condition has a side effect")
+        return "its condition has a side effect"
     if library.differentiable and not _WITHOUT_GRADIENT.issuperset(kind.input_types):
         return _LOSES_GRADIENT
-    return Replace(edit.catalog.kind("IdentityN", T=kind.input_types), inputs)
+    return edit.catalog.kind("IdentityN", T=kind.input_types), inputs

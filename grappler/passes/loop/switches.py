@@ -6,8 +6,8 @@ from grappler.graph.core import Edit, Graph, Tensor
 from grappler.ops.traits import op_set
 from grappler.passes.loop.deadness import Deadness, drop_unneeded
 from grappler.passes.loop.merges import MergeCutter, pass_on
+from grappler.rewrite.availability import has_op
 from grappler.rewrite.context import Context
-from grappler.rewrite.versions import has_op
 from grappler_core import ordering
 from grappler_core.flags import MERGE, ROLES
 
@@ -23,7 +23,7 @@ def remove_dead_branches(graph: Graph, context: Context) -> Graph:
     if not all(dead.holds_for(tensor) for node in dead.nodes.intersection(merges) for tensor in graph.inputs(node)):
         return graph  # a loop that runs although one of its variables starts dead
 
-    cutter = MergeCutter(edit, dead, has_op(context, "IdentityN"))
+    cutter = MergeCutter(edit, dead, has_op(context.module, "IdentityN"))
     cut = [node for node in merges if node not in dead.nodes and cutter.cut(node)]
     drop_unneeded(edit, dead.nodes)
     removed = [node for node, port in taken.items() if node not in dead.nodes and _remove_switch(edit, node, port)]

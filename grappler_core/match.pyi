@@ -1,0 +1,52 @@
+from typing import Any, TypeAlias
+
+from grappler_core.edit import Edit
+from grappler_core.graph import Graph
+from grappler_core.splice import Site
+
+_Ops: TypeAlias = frozenset[str] | None
+
+OP: int
+LOAD: int
+LOAD_EITHER: int
+SAME: int
+SAME_NODE: int
+READS: int
+CONSTANT: int
+LITERAL: int
+ARRAY: int
+ATTRIBUTE: int
+SAME_ATTRIBUTE: int
+GUARD: int
+DTYPE: int
+COMPUTED: int
+UNSHARED: int
+NO_BROADCAST: int
+RANK: int
+SAME_SHAPE: int
+ACCEPT: int
+VISIT: int
+
+class Pattern:
+    owner: Any
+    def __init__(
+        self,
+        owner: object,
+        ops: frozenset[str],
+        port: int,
+        input_ops: list[tuple[_Ops, _Ops]],
+        steps: list[Any],
+        n_registers: int,
+    ) -> None: ...
+
+class Matcher:
+    def __init__(
+        self, catalog: Any, patterns: list[Pattern], uniform_ops: dict[str, int], filling_ops: dict[str, int]
+    ) -> None: ...
+    def make_template(self, owner: Any, kinds: tuple[Any, ...], shapes: tuple[Any, ...]) -> object: ...
+    def visit(self, owner: Any, edit: Edit[Any, Any, Any], node: int) -> object: ...
+    def may_match(self, graph: Graph[Any, Any]) -> bool: ...
+    def run(self, edit: Edit[Any, Any, Any], budget: int) -> list[tuple[Any, Site]]: ...
+    def probe(
+        self, edit: Edit[Any, Any, Any], pattern: Pattern, node: int
+    ) -> tuple[int, list[tuple[int, int]], Any] | None: ...

@@ -1,0 +1,380 @@
+"""Runs compiled patterns over a graph. Python is called only for a replacement that was not seen before."""
+
+cimport cython
+from libc.math cimport copysign
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libcpp.vector cimport vector
+
+from grappler_core.catalog cimport Catalog, op_of
+from grappler_core.edit cimport Edit, input_of, kind_id_in, kind_in
+from grappler_core.flags cimport CONST
+from grappler_core.graph cimport Graph, first_control, is_constant
+from grappler_core.splice cimport ALLOWED, Site, Template, check_node, check_site, splice
+from grappler_core.types cimport NONE, Tensor, edge_t, node_t
+
+# The steps of a pattern. Each has a register r, a number n and an operand.
+cpdef enum:
+    OP  # r is output n of one of the operand's ops
+    LOAD  # r's node has as many inputs as the operand says; they go in the registers from n on
+    LOAD_EITHER  # likewise for two, and after a failure the other way round, unless the operand is the node's dtype
+    SAME  # r and n hold one tensor
+    SAME_NODE  # r and n hold outputs of one node, and r's is the operand
+    READS  # some input of r's node comes from one of the operand's ops
+    CONSTANT  # r is a constant whose value is known
+    LITERAL  # each element of r is one number, within the operand's (low, high, sign) for its dtype
+    ARRAY  # r is a constant of the operand's (shape, nested lists)
+    ATTRIBUTE  # r's node has the operand's (name, value)
+    SAME_ATTRIBUTE  # the operand names an attribute of r's node, and an equal one of n's
+    GUARD  # r's node may be rewritten
+    DTYPE  # r has one of the operand's dtypes
+    COMPUTED  # r is no Const
+    UNSHARED  # r's node has one consumer
+    NO_BROADCAST  # r would leave the shape of one of the operand's registers as it is
+    RANK  # r has one of the operand's ranks
+    SAME_SHAPE  # r and n have one shape in every run
+    ACCEPT  # the operand lists the registers whose kinds, and whose shapes, decide the replacement
+    VISIT  # Python looks at the root
+
+cdef enum:
+    MAX_REWRITES_PER_NODE = 8  # in one run, with those of the nodes that they add
+
+cdef enum:
+    UNSEEN
+    NO_ROOT
+    ROOT
+
+cdef struct Step:
+    int32_t code
+    int32_t register
+    int32_t number
+
+cdef struct Register:
+    node_t node
+    int32_t port
+    node_t consumer
+    int32_t slot
+
+
+@cython.final
+cdef class Pattern:
+    """`steps` are (step, r, n, operand), and end with ACCEPT or VISIT. Register 0 holds output `port` of the root.
+
+    The root has one of `ops`. `input_ops` lists the pairs of op sets that its first two inputs may come from, with
+    None for any op. `owner` is handed back to Python.
+    """
+
+    cdef vector[Step] steps
+    cdef list operands
+    cdef int32_t n_registers
+    cdef int32_t port
+    cdef frozenset ops
+    cdef list input_ops
+    cdef readonly object owner
+
+    def __init__(self, owner, frozenset ops not None, int port, list input_ops not None, list steps, int n_registers):
+        for code, register, number, operand in steps:
+            last = number + operand - 1 if code == LOAD else number + 1 if code == LOAD_EITHER else 0
+            other = number if code in (SAME, SAME_NODE, SAME_ATTRIBUTE, SAME_SHAPE) else 0
+            if min(register, number) < 0 or max(register, last, other) >= n_registers:
+                raise IndexError("a step names a register that the pattern lacks")
+            self.steps.push_back(Step(code, register, number))
+        if self.steps.empty() or self.steps.back().code < ACCEPT:
+            raise ValueError("a pattern ends with ACCEPT or VISIT")
+        self.owner, self.ops, self.port, self.input_ops = owner, ops, port, input_ops
+        self.operands, self.n_registers = [step[3] for step in steps], n_registers
+
+    cdef bint may_read(self, first, second) except -1:
+        for firsts, seconds in self.input_ops:
+            if (firsts is None or first in firsts) and (seconds is None or second in seconds):
+                return True
+        return False
+
+
+cdef class Matcher:
+    """The patterns of one rule set, in the order in which to try them, for the graphs of one catalog.
+
+    A subclass supplies `make_template` and `visit`. `uniform_ops` maps each op whose elements are all one number to
+    that number, and `filling_ops` each op that repeats an input to that input's slot.
+    """
+
+    cdef Catalog catalog
+    cdef list patterns
+    cdef frozenset root_ops
+    cdef dict uniform_ops
+    cdef dict filling_ops
+    cdef vector[uint8_t] by_op
+    cdef dict candidates  # patterns, by the ops of a node and of its first two inputs
+    cdef dict templates
+    cdef dict first_elements  # by kind
+    cdef dict is_uniform  # by kind
+    cdef vector[Register] registers
+    cdef vector[int32_t] choices  # the LOAD_EITHER steps that have their other order left
+
+    def __init__(self, Catalog catalog not None, list patterns not None, dict uniform_ops, dict filling_ops):
+        self.catalog, self.patterns, self.uniform_ops, self.filling_ops = catalog, patterns, uniform_ops, filling_ops
+        self.root_ops = frozenset().union(*[(<Pattern?> pattern).ops for pattern in patterns])
+        self.candidates, self.templates, self.first_elements, self.is_uniform = {}, {}, {}, {}
+
+    def make_template(self, owner, kinds, shapes):
+        """A Template for the pattern of this owner, or anything else to say why there is none."""
+        raise NotImplementedError
+
+    def visit(self, owner, edit, node):
+        """A Site, or anything else to say why there is none."""
+        raise NotImplementedError
+
+    # Which patterns to try.
+
+    cdef bint _is_root_op(self, int32_t op) except -1:
+        if <size_t> op >= self.by_op.size():
+            self.by_op.resize(self.catalog.ops.size(), UNSEEN)
+        if self.by_op[op] == UNSEEN:
+            self.by_op[op] = ROOT if self.catalog.op_names[op] in self.root_ops else NO_ROOT
+        return self.by_op[op] == ROOT
+
+    cdef list _patterns_for(self, int32_t op, int32_t first, int32_t second):
+        cdef Pattern pattern
+        cdef int64_t inputs = <int64_t> (first + 1) << 32 | (second + 1)
+        key = op, inputs
+        found = self.candidates.get(key)
+        if found is None:
+            own, first_op, second_op = [None if i == NONE else self.catalog.op_names[i] for i in (op, first, second)]
+            found = self.candidates[key] = [
+                pattern for pattern in self.patterns if own in pattern.ops and pattern.may_read(first_op, second_op)
+            ]
+        return found
+
+    def may_match(self, Graph graph not None):
+        """Whether it is worth making an Edit."""
+        cdef node_t node
+        cdef edge_t edge
+        cdef int32_t op
+        cdef int32_t[2] inputs
+        self._check_catalog(graph.catalog)
+        for node in range(graph.n_nodes):
+            op = op_of(self.catalog, graph.payloads[node])
+            if self._is_root_op(op):
+                inputs[0] = inputs[1] = NONE
+                for edge in range(graph.indptr[node], min(graph.indptr[node] + 2, first_control(graph, node))):
+                    inputs[edge - graph.indptr[node]] = op_of(self.catalog, graph.payloads[graph.producers[edge]])
+                if self._patterns_for(op, inputs[0], inputs[1]):
+                    return True
+        return False
+
+    cdef int _check_catalog(self, Catalog catalog) except -1:
+        if catalog is not self.catalog:
+            raise ValueError("the graph is of another model")
+        return 0
+
+    # The loop.
+
+    def run(self, Edit edit not None, Py_ssize_t budget):
+        """Rewrite what matches, producers first, `budget` times at most. Returns (owner, site) for each rewrite.
+
+        A rewritten node and its new producers are tried again at once. Its consumers come later anyway.
+        """
+        cdef list done = []
+        cdef vector[node_t] pending
+        cdef node_t start, node, added
+        cdef Py_ssize_t limit, n_nodes
+        self._check_catalog(edit.catalog)
+        for start in range(<node_t> edit.nodes.size()):
+            if not self._is_root_op(op_of(self.catalog, edit.nodes[start].payload)):
+                continue
+            pending.assign(1, start)
+            limit = min(budget, len(done) + MAX_REWRITES_PER_NODE)
+            while not pending.empty() and len(done) < limit:
+                node, n_nodes = pending.back(), edit.nodes.size()
+                if not self._rewrite(edit, node, done):
+                    pending.pop_back()
+                for added in reversed(range(n_nodes, <node_t> edit.nodes.size())):
+                    pending.push_back(added)
+        return done
+
+    cdef bint _rewrite(self, Edit edit, node_t node, list done) except -1:
+        cdef Pattern pattern
+        cdef int32_t slot, op = op_of(self.catalog, edit.nodes[node].payload)
+        cdef int32_t[2] inputs = [NONE, NONE]
+        if edit.nodes[node].dropped or not self._is_root_op(op):
+            return False
+        for slot in range(min(2, edit.nodes[node].n_inputs)):
+            inputs[slot] = op_of(self.catalog, edit.nodes[input_of(edit, node, slot).node].payload)
+        for pattern in self._patterns_for(op, inputs[0], inputs[1]):
+            site = self._match(edit, pattern, node, None)
+            if site is not None:
+                splice(edit, site)
+                done.append((pattern.owner, site))
+                return True
+        return False
+
+    def probe(self, Edit edit not None, Pattern pattern not None, node_t node):
+        """None if the pattern would rewrite the node. Else the attempt that got furthest: (step, tensors, reason)."""
+        cdef list misses = []
+        self._check_catalog(edit.catalog)
+        if self._match(edit, pattern, edit.check(node), misses) is not None:
+            return None
+        furthest = max([miss[0] for miss in misses])
+        return [miss for miss in misses if miss[0] == furthest][0]
+
+    cdef Site _match(self, Edit edit, Pattern pattern, node_t root, list misses):
+        cdef int32_t index = 0, first
+        cdef Step step
+        cdef Register swapped
+        cdef bint holds
+        self.registers.assign(pattern.n_registers, Register(root, pattern.port, root, NONE))
+        self.choices.clear()
+        while True:
+            step, outcome = pattern.steps[index], None
+            if step.code == GUARD:
+                outcome = check_node(edit, root, self.registers[step.register].node)
+                holds = outcome == ALLOWED
+            elif step.code < ACCEPT:
+                holds = self._holds(edit, index, step, pattern.operands[index])
+            else:
+                outcome, holds = self._find_site(edit, pattern, step.code, pattern.operands[index]), False
+                if isinstance(outcome, Site):
+                    site, outcome = outcome, check_site(edit, outcome)
+                    if outcome == ALLOWED:
+                        return site
+            if not holds:
+                if misses is not None:
+                    misses.append((index, self._tensors(), outcome))
+                if self.choices.empty():
+                    return None
+                index = self.choices.back()
+                self.choices.pop_back()
+                first = pattern.steps[index].number
+                swapped = self.registers[first]
+                self.registers[first] = self.registers[first + 1]
+                self.registers[first + 1] = swapped
+            index += 1
+
+    cdef object _find_site(self, Edit edit, Pattern pattern, int32_t code, operand):
+        cdef int32_t register
+        if code == VISIT:
+            return self.visit(pattern.owner, edit, self.registers[0].node)
+        by_kind, by_shape = operand
+        kinds = tuple([kind_in(edit, self.registers.at(register).node) for register in by_kind])
+        shapes = tuple([_numbers_in(self._shape(edit, register)) for register in by_shape])
+        key = pattern, kinds, shapes
+        if key not in self.templates:
+            self.templates[key] = self.make_template(pattern.owner, kinds, shapes)
+        if not isinstance(template := self.templates[key], Template):
+            return template
+        return Site(template, self._tensors(), [(held.consumer, held.slot) for held in self.registers])
+
+    cdef list _tensors(self):
+        return [(held.node, held.port) for held in self.registers]
+
+    # The steps.
+
+    cdef bint _holds(self, Edit edit, int32_t index, Step step, operand) except -1:
+        cdef Register held = self.registers[step.register], other
+        cdef int32_t register
+        if step.code == OP:
+            op = self.catalog.op_name(edit.nodes[held.node].payload)
+            return held.port == step.number and op in <frozenset?> operand
+        if step.code == LOAD:
+            return self._load(edit, held.node, step.number, operand)
+        if step.code == LOAD_EITHER:
+            if not self._load(edit, held.node, step.number, 2):
+                return False
+            if not _is_same(self.registers[step.number], self.registers[step.number + 1]):
+                if operand is None or edit.dtype((held.node, 0)) != operand:
+                    self.choices.push_back(index)
+            return True
+        if step.code == SAME:
+            return _is_same(held, self.registers[step.number])
+        if step.code == SAME_NODE:
+            return held.node == self.registers[step.number].node and held.port == operand
+        if step.code == READS:
+            return edit.reads_op(held.node, operand)
+        if step.code == CONSTANT:
+            return _value_of(edit, held) is not None
+        if step.code == LITERAL:
+            return self._is_literal(edit, held, operand)
+        if step.code == ARRAY:
+            value = _value_of(edit, held)
+            return value is not None and value.shape == operand[0] and value.tolist() == operand[1]
+        if step.code == ATTRIBUTE:
+            return kind_in(edit, held.node).attrs.get(operand[0]) == operand[1]
+        if step.code == SAME_ATTRIBUTE:
+            other = self.registers[step.number]
+            return kind_in(edit, held.node).attrs.get(operand[0]) == kind_in(edit, other.node).attrs.get(operand[1])
+        if step.code == DTYPE:
+            kind = kind_in(edit, held.consumer)
+            types, position = (kind.output_types, held.port) if held.slot == NONE else (kind.input_types, held.slot)
+            return position < len(types) and types[position] in operand
+        if step.code == COMPUTED:
+            return not edit.nodes[held.node].flags & CONST
+        if step.code == UNSHARED:
+            return edit.is_private(held.node)
+        shape = self._shape(edit, step.register)
+        if step.code == NO_BROADCAST:
+            return shape == () or any([_fits_within(shape, self._shape(edit, register)) for register in operand])
+        if step.code == RANK:
+            return shape is not None and len(shape) in operand
+        return shape is not None and None not in shape and shape == self._shape(edit, step.number)
+
+    cdef bint _load(self, Edit edit, node_t node, int32_t first, int32_t n_inputs) except -1:
+        cdef int32_t slot
+        cdef Tensor source
+        if edit.nodes[node].n_inputs != n_inputs:
+            return False
+        for slot in range(n_inputs):
+            source = input_of(edit, node, slot)
+            self.registers[first + slot] = Register(source.node, source.port, node, slot)
+        return True
+
+    cdef tuple _shape(self, Edit edit, int32_t register):
+        cdef Register held = self.registers.at(register)
+        return edit.fact((held.node, held.port)).shape
+
+    cdef bint _is_literal(self, Edit edit, Register held, dict bounds_by_dtype) except -1:
+        cdef Tensor source
+        op = self.catalog.op_name(edit.nodes[held.node].payload)
+        if held.port or not (op in self.uniform_ops or op in self.filling_ops or edit.nodes[held.node].flags & CONST):
+            return False
+        if not edit.rewritable(held.node) or (bounds := bounds_by_dtype.get(edit.dtype((held.node, 0)))) is None:
+            return False
+        if op in self.uniform_ops:
+            return _is_within(self.uniform_ops[op], bounds)
+        if op in self.filling_ops:
+            source = input_of(edit, held.node, min(self.filling_ops[op], edit.nodes[held.node].n_inputs - 1))
+            held.node, held.port = source.node, source.port
+        value = _value_of(edit, held)
+        if value is None or not value.size or value.dtype.kind in "cO":
+            return False
+        kind = kind_id_in(edit, held.node)
+        if kind not in self.first_elements:
+            self.first_elements[kind] = value.item(0)
+        if not _is_within(self.first_elements[kind], bounds):  # which spares reading most weights
+            return False
+        if kind not in self.is_uniform:
+            bits = value.view(f"u{value.itemsize}")
+            self.is_uniform[kind] = value.size == 1 or not any(value.strides) or (bits == bits.item(0)).all()
+        return self.is_uniform[kind]
+
+
+cdef inline bint _is_same(Register a, Register b) noexcept:
+    return a.node == b.node and a.port == b.port
+
+
+cdef object _value_of(Edit edit, Register held):
+    return kind_in(edit, held.node).value if held.port == 0 and is_constant(edit.nodes[held.node].flags) else None
+
+
+cdef bint _is_within(number, tuple bounds) except -1:
+    low, high, sign = bounds
+    return low <= number <= high and (not sign or copysign(1, number) == sign)
+
+
+cdef bint _fits_within(tuple own, tuple other) except -1:
+    if own is None or other is None or len(other) < len(own):
+        return False
+    return all([a == 1 or (a is not None and a == b) for a, b in zip(own, other[len(other) - len(own):])])
+
+
+cdef tuple _numbers_in(tuple shape):
+    # Without symbols, so that tensors that differ in nothing else share a template.
+    return None if shape is None else tuple([size if isinstance(size, int) else None for size in shape])
