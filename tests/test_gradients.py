@@ -131,7 +131,7 @@ def test_tf1_loop_that_no_output_needs_still_goes(tmp_path):
 
 def test_graph_that_would_grow_is_left_as_it_was(tmp_path):
     module, spec = tf.Module(), [tf.TensorSpec([], name="x")]
-    module.f = tf.function(lambda x: x + tf.square(tf.range(2000.0)), input_signature=spec)
+    module.f = tf.function(lambda x: x + tf.square(tf.range(1000.0)), input_signature=spec)
     module.g = tf.function(lambda x: x * (tf.constant(2.0) + 1.0), input_signature=spec)
     tf.saved_model.save(module, tmp_path / "in", module.f)
     result = grappler.optimize(tmp_path / "in")

@@ -19,7 +19,9 @@ def groups(table):
     for version in (keras, tf_keras):
         names = [name for name in table if name in layer_names(version)]
         for start in range(0, len(names), LAYERS_PER_MODEL):
-            yield pytest.param(version, names[start : start + LAYERS_PER_MODEL], id=f"{version.__name__}-{names[start]}")
+            yield pytest.param(
+                version, names[start : start + LAYERS_PER_MODEL], id=f"{version.__name__}-{names[start]}"
+            )
 
 
 def assert_same_by_key(expected, actual, tolerance):

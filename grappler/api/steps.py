@@ -36,7 +36,8 @@ def run_steps(program: Program, options: Options, plan: Plan, context: Context) 
         from grappler.deploy.importers import forbid_lowering
 
         forbid_lowering(program.module)
-    check_references(program, will_be_loaded=program.file.path is not None and not options.for_graph_def)
+    keeps_meta_graph = not options.for_graph_def if options.format else program.file.is_saved_model
+    check_references(program, will_be_loaded=keeps_meta_graph)
 
 
 def _asks_for_more(options: Options) -> bool:

@@ -18,6 +18,7 @@ from grappler.functions.instantiation import NotInstantiable, instantiate
 from grappler.functions.traversal import post_order
 from grappler.graph.catalog import Catalog
 from grappler.graph.core import Graph
+from grappler.graph.declared_shapes import nodes_declaring_more
 from grappler.graph.kinds import Kind
 from grappler.graph.roles import inherent_roles, state_of
 from grappler.graph.validation import graph_schema
@@ -34,6 +35,7 @@ from grappler_core.wire import split
 STATE = EFFECT | READS
 
 _FUNCTION_FIELD = 1
+_BODY_NODE_FIELD = 3
 
 
 class Library:
@@ -132,6 +134,9 @@ class Library:
         for function in post_order(unread, read, mark_recursive):
             if (body := function.body) is not None:
                 roles = inherent_roles(body.graph, self.differentiable)
+                if self.differentiable:
+                    for node in nodes_declaring_more(body.graph, function.data, _BODY_NODE_FIELD):
+                        roles[node] = roles.get(node, 0) | OPAQUE
                 body.graph = function.graph_in_data = self.with_call_flags(body.graph, roles)
             function.state = self._state_of(function)
             function.is_loaded = True

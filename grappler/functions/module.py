@@ -10,16 +10,19 @@ from grappler.functions.body import Chunk, Scope
 from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.graph.colocation import repair_colocation
+from grappler.graph.declared_shapes import nodes_declaring_more
 from grappler.graph.roles import inherent_roles
 from grappler.schema.fields import FIELDS, Use
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit
+from grappler_core.flags import OPAQUE
 from grappler_core.scan import NodeIndex, scan_graph
 from grappler_core.wire import header, split
 
 if TYPE_CHECKING:
     from grappler.functions.shapes import ModuleShapes
 
+_NODE_FIELD = 1
 _LIBRARY_FIELD = 2
 
 
@@ -33,6 +36,7 @@ class Module:
             bodies, rest = split(fields, _LIBRARY_FIELD)
             libraries += bodies
             others.append(rest)
+        self._data = data
         self._has_library = bool(libraries)
         self.graph_header = protos.GraphDef.FromString(b"".join(others))  # versions, debug info and unknown fields
         library_data = libraries[0] if len(libraries) == 1 else b"".join(libraries)
@@ -63,7 +67,11 @@ class Module:
         return ModuleShapes(self.library, self.graph_header.versions.producer)
 
     def inherent_roles(self) -> dict[int, int]:
-        return inherent_roles(self.top.graph, self.differentiable)
+        roles = inherent_roles(self.top.graph, self.differentiable)
+        if self.trains_top_graph:
+            for node in nodes_declaring_more(self.top.graph, self._data, _NODE_FIELD):
+                roles[node] = roles.get(node, 0) | OPAQUE
+        return roles
 
     def functions(self) -> Iterator[Function]:
         """Those that are needed, callers first. Changing one as it is yielded changes what follows."""

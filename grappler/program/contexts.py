@@ -21,14 +21,18 @@ def _nodes_by_context(references: list[Reference]) -> dict[Path, set[str]]:
     return contexts
 
 
+def comes_from_outside(reference: Reference) -> bool:
+    """Whether it is a tensor that a context only reads. A loader does not look those up."""
+    return reference.path[-2:] == ("external_values", reference.name)
+
+
 def needed_context_nodes(references: list[Reference], graph: Graph) -> list[str]:
     """All that is listed by each context that the graph's roots run. A gradient needs such a context whole."""
     contexts = _nodes_by_context(references)
     if not contexts:
         return []
     is_needed = close_fanin(graph)
-    # What a context takes from outside may be needed though the context is not.
-    outside = _nodes_by_context([r for r in references if r.path[-2:] == ("external_values", r.name)])
+    outside = _nodes_by_context(list(filter(comes_from_outside, references)))  # needed or not, they tell nothing
     return [
         name
         for context, names in contexts.items()
@@ -45,8 +49,9 @@ def drop_stale_contexts(meta_graph: Message, references: list[Reference], before
         return old is not None and (new is None or before.op(old) != after.op(new))
 
     for (_, key, position), names in reversed(_nodes_by_context(references).items()):
-        entries = meta_graph.collection_def[key].bytes_list.value
-        if entries and any(map(is_lost, names)):
+        if any(map(is_lost, names)):
+            collection = meta_graph.collection_def[key]
+            entries = collection.bytes_list.value or collection.any_list.value
             del entries[position]
             if not entries:
                 del meta_graph.collection_def[key]

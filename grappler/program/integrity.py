@@ -9,7 +9,7 @@ from grappler.graph.core import Graph
 from grappler.graph.names import split_name
 from grappler.ops.traits import FUNCTIONAL_OPS
 from grappler.program.collections import CONTEXT_KEYS
-from grappler.program.contexts import drop_stale_contexts
+from grappler.program.contexts import comes_from_outside, drop_stale_contexts
 from grappler.program.program import Program
 from grappler.program.references import Reference, find_references
 from grappler.schema.fields import Use
@@ -40,7 +40,7 @@ def mend_references(program: Program) -> None:
 def check_references(program: Program, will_be_loaded: bool) -> None:
     """PassError if we left a name dangling; InputError if the input did, and that would stop a loader."""
     module = program.module
-    references = find_references(program.meta_graph, module.top.graph)
+    references = find_references(program.meta_graph, module.graph_read)
     if not references:
         return
     functions = {function.name: function for function in module.functions()}
@@ -51,7 +51,7 @@ def check_references(program: Program, will_be_loaded: bool) -> None:
             was_given = reference._replace(path=reference.path[:1]) in given
             if not was_given or _resolves(reference, module.graph_read, read, as_read=True):
                 raise PassError(f"the result would not load: {_describe(reference)}, which the optimization lost")
-        if will_be_loaded and (fatal := next(filter(_stops_a_loader, dangling), None)):
+        if will_be_loaded and (fatal := next(_stopping_a_loader(dangling), None)):
             raise InputError(f"{program.file.label} is damaged: {_describe(fatal)}, which it lacks{_way_out(fatal)}")
     if will_be_loaded and program.meta_graph.HasField("object_graph_def"):
         for caller, name in _missing_callees(functions):
@@ -80,11 +80,15 @@ def _has_tensor(graph: Graph, name: str) -> bool:
     return not port or graph.kind(node).n_inputs is None or port < len(graph.kind(node).output_types)
 
 
-def _stops_a_loader(reference: Reference) -> bool:
-    if reference.use is Use.CONTEXT:  # of the tensors that it takes from outside, a loader looks none up
-        return "values_def" not in reference.path
-    is_spare_saver = reference.path[:2] == ("collection_def", "savers")
-    return reference.use not in (Use.SAVE, Use.ALIAS) and not is_spare_saver
+def _stopping_a_loader(dangling: list[Reference]) -> Iterator[Reference]:
+    outside = {reference.name for reference in dangling if comes_from_outside(reference)}
+    for reference in dangling:
+        is_spare_saver = reference.path[:2] == ("collection_def", "savers")
+        if reference.use is Use.CONTEXT:
+            if reference.name not in outside:
+                yield reference
+        elif reference.use not in (Use.SAVE, Use.ALIAS) and not is_spare_saver and not reference.is_guess:
+            yield reference
 
 
 def _missing_callees(functions: Mapping[str, Function]) -> Iterator[tuple[str, str]]:

@@ -34,6 +34,7 @@ class Reference(NamedTuple):
     use: Use
     path: Path  # the fields, keys and positions that lead to it
     function: str = ""  # that of a captured tensor
+    is_guess: bool = False  # it is text in a message of unknown type, which no loader reads
 
 
 def find_references(meta_graph: Message, graph: Graph) -> list[Reference]:
@@ -54,7 +55,7 @@ def _references_in_entry(key: str, entry: bytes, path: Path, graph: Graph) -> li
             return list(references_in(message_class(COLLECTED_MESSAGES[key]).FromString(entry), path))
         except DecodeError:
             pass  # some other message, under a key that TensorFlow uses too
-    return [Reference(name, Use.KEEP, path) for name in collections.names_in(entry, graph)]
+    return [Reference(name, Use.KEEP, path, is_guess=True) for name in collections.names_in(entry, graph)]
 
 
 def references_in(message: Message, path: Path = (), inherited: Use = Use.PARTS) -> Iterator[Reference]:

@@ -44,7 +44,7 @@ def around(name, inputs, make):
 TRAINING_LAYERS = {
     **uses("Dropout AlphaDropout GaussianDropout GaussianNoise", VECTOR, 0.3),
     **in_each_rank("SpatialDropout{}D", 0.3),
-    **uses("BatchNormalization AugMix CutMix MixUp Mosaic RandAugment RandomColorJitter RandomFlip", IMAGE),
+    **uses("BatchNormalization CutMix MixUp Mosaic RandomColorJitter RandomFlip", IMAGE),
     **uses("RandomElasticTransform RandomErasing RandomGaussianBlur RandomGrayscale RandomInvert", IMAGE),
     **uses("RandomPerspective Solarization", IMAGE),
     **uses("RandomBrightness RandomColorDegeneration RandomContrast RandomHue RandomRotation", IMAGE, 0.3),
@@ -96,18 +96,20 @@ LAYERS = {
     **use("TextVectorization", TEXT, vocabulary=WORDS, output_sequence_length=3),
     **uses("CenterCrop Resizing", IMAGE, 5, 6),
     **use("Rescaling", IMAGE, 0.3, 0.1),
-    **uses("AutoContrast Equalization", IMAGE, value_range=(-2, 2)),
+    **use("AutoContrast", IMAGE, value_range=(-2, 2)),
+    **use("Equalization", IMAGE, value_range=(-2, 2), bins=4),
     **use("ContrastLimitedAdaptiveHistogramEqualization", IMAGE, value_range=(-2, 2), tile_grid_size=(2, 2)),
     **use("MaxNumBoundingBoxes", IMAGE, 2),
     **around("Pipeline", IMAGE, lambda layers: layers.Pipeline([layers.Rescaling(2.0), layers.CenterCrop(4, 4)])),
     **use("MelSpectrogram", SOUND, fft_length=32, sequence_stride=16, num_mel_bins=4),
-    **use("STFTSpectrogram", Input((64, 1)), frame_length=16, frame_step=8),
     **TRAINING_LAYERS,
 }
 
 EXCLUDED_LAYERS = {
     **dict.fromkeys(("Layer", "Wrapper", "AbstractRNNCell"), "a base class"),
     **dict.fromkeys(("FlaxLayer", "JaxLayer", "TorchModuleWrapper"), "it wraps a model of another framework"),
+    "STFTSpectrogram": "it needs SciPy, for the kernel of what is then a convolution",
+    **dict.fromkeys(("AugMix", "RandAugment"), "it only chains layers that are covered, and takes minutes to trace"),
     "InputLayer": "every model has one",
     "TFSMLayer": "it loads a SavedModel, as the sweep itself does",
     "DenseFeatures": "it needs tf.feature_column, which is deprecated",

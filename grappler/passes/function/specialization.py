@@ -19,7 +19,7 @@ class _Specializations(dict[tuple[object, ...], Function]):
 
 def specialize_calls(graph: Graph, context: Context, policy: Policy) -> Graph:
     # Where users can call the old function, a new one would only add to the library.
-    if context.module.differentiable or policy.is_explosive(context.scope.name):
+    if context.module.differentiable or not context.module.may_grow or policy.is_explosive(context.scope.name):
         return graph
     calls = {node: callee for node in graph.having(USES_FUNCTION) if (callee := _callee(graph, node, context, policy))}
     if not calls:
