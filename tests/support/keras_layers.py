@@ -97,7 +97,8 @@ LAYERS = {
     **uses("CenterCrop Resizing", IMAGE, 5, 6),
     **use("Rescaling", IMAGE, 0.3, 0.1),
     **use("AutoContrast", IMAGE, value_range=(-2, 2)),
-    **use("Equalization", IMAGE, value_range=(-2, 2), bins=4),
+    # Its symbolic output is its input, which Keras takes for a cycle.
+    **around("Equalization", IMAGE, lambda layers: layers.Lambda(layers.Equalization((-2, 2), bins=4), IMAGE.shape)),
     **use("ContrastLimitedAdaptiveHistogramEqualization", IMAGE, value_range=(-2, 2), tile_grid_size=(2, 2)),
     **use("MaxNumBoundingBoxes", IMAGE, 2),
     **around("Pipeline", IMAGE, lambda layers: layers.Pipeline([layers.Rescaling(2.0), layers.CenterCrop(4, 4)])),
