@@ -40,6 +40,13 @@ def around(name, inputs, make):
     return {name: Use((inputs,), make, False)}
 
 
+def spectral_normalization(layers):
+    class Unchecked(layers.SpectralNormalization):
+        input_spec = None  # tf_keras sets one of Keras 3's, which it then refuses
+
+    return Unchecked(layers.Dense(3))
+
+
 # These do something else while training.
 TRAINING_LAYERS = {
     **uses("Dropout AlphaDropout GaussianDropout GaussianNoise", VECTOR, 0.3),
@@ -52,7 +59,7 @@ TRAINING_LAYERS = {
     **uses("RandomShear RandomTranslation", IMAGE, 0.2, 0.2),
     **use("RandomCrop", IMAGE, 5, 5),
     **use("RandomPosterization", IMAGE, 4),
-    **around("SpectralNormalization", VECTOR, lambda layers: layers.SpectralNormalization(layers.Dense(3))),
+    **around("SpectralNormalization", VECTOR, spectral_normalization),
 }
 
 LAYERS = {
