@@ -10,11 +10,15 @@ from grappler._version import __version__
 from grappler.errors import GrapplerError
 
 if TYPE_CHECKING:
-    from grappler import function_utils, protos, testing, tf_optimizer
+    from grappler import function_utils, ir, protos, rules, testing, tf_optimizer
+    from grappler.api.editable import load
+    from grappler.api.explaining import explain
+    from grappler.api.inspection import inspect
     from grappler.api.item import GrapplerItem
     from grappler.api.item_builder import ItemConfig, item_from_meta_graph
     from grappler.api.optimization import optimize
     from grappler.api.result import Result
+    from grappler.api.verifying import verify
     from grappler.batch import optimize_batch
 
 __all__ = [
@@ -23,13 +27,19 @@ __all__ = [
     "ItemConfig",
     "Result",
     "__version__",
+    "explain",
     "function_utils",
+    "inspect",
+    "ir",
     "item_from_meta_graph",
+    "load",
     "optimize",
     "optimize_batch",
     "protos",
+    "rules",
     "testing",
     "tf_optimizer",
+    "verify",
 ]
 
 _HOMES = {
@@ -39,6 +49,10 @@ _HOMES = {
     "item_from_meta_graph": "api.item_builder",
     "optimize": "api.optimization",
     "optimize_batch": "batch",
+    "load": "api.editable",
+    "explain": "api.explaining",
+    "inspect": "api.inspection",
+    "verify": "api.verifying",
 }
 
 

@@ -4,10 +4,11 @@ import warnings
 from typing import Any
 
 from grappler import protos
-from grappler.api.config import NO_PASS, make_plan
+from grappler.api.config import NO_PASS
 from grappler.api.item_builder import ItemConfig, build_item
 from grappler.api.optimization import optimize
 from grappler.api.options import Options
+from grappler.api.planning import make_plan
 from grappler.deploy.importers import asks_for_lowering
 from grappler.passes.table import PASSES
 from grappler.program.collections import asset_tensors

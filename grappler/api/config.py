@@ -1,11 +1,9 @@
-"""Options, and TensorFlow's RewriterConfig, to a Plan of passes."""
+"""TensorFlow's RewriterConfig to a Plan of passes."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from grappler import protos
-from grappler.api.options import Options
 from grappler.errors import InputError
 from grappler.formats import detection, text
 from grappler.passes.driver import Plan
@@ -38,27 +36,9 @@ _LACKING = {
 }
 
 
-def make_plan(options: Options, notes: list[str]) -> Plan:
-    skipped = passes_named(*options.skip)
-    if options.config is not None and options.passes is not None:
-        raise InputError("give either passes or a config, not both")
-    if options.config is not None:
-        plan = _plan_of_config(_rewriter_config(options.config, notes), notes)
-    elif options.passes is not None:
-        plan = Plan(passes_named(*options.passes), n_rounds=1)
-    else:
-        plan = Plan(tuple([entry for entry in PASSES if entry.by_default]))
-    passes = [entry for entry in plan.passes if entry not in skipped]
-    if options.layout and all(entry.name != "layout" for entry in passes):
-        passes += passes_named("layout")
-    settings = replace(
-        plan.settings,
-        aggressive=frozenset(entry.name for entry in passes) if options.aggressive else plan.settings.aggressive,
-        erase_noinline=options.erase_noinline or plan.settings.erase_noinline,
-        layout=options.layout or plan.settings.layout,
-        one_device=options.freeze,
-    )
-    return replace(plan, passes=tuple(passes), settings=settings)
+def plan_of(config: Any, notes: list[str]) -> Plan:
+    """`config` is a RewriterConfig, a ConfigProto, or the path of either as text."""
+    return _plan_of_config(_rewriter_config(config, notes), notes)
 
 
 def _rewriter_config(config: Any, notes: list[str]) -> Message:

@@ -4,10 +4,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from grappler.api.config import make_plan
-from grappler.api.optimization import load_programs
+from grappler.api.loading import load_programs, resolve
 from grappler.api.options import Options
-from grappler.api.steps import run_steps
+from grappler.api.steps import finish, prepare
 from grappler.errors import InputError
 from grappler.functions.body import Scope
 from grappler.graph.core import Edit, Graph
@@ -40,7 +39,7 @@ class Explanation:
     stand_in: str | None = None  # in the optimized graph
 
 
-def explain(model: Any, name: str, options: Options) -> Explanation:
+def follow_node(model: Any, name: str, options: Options) -> Explanation:
     """`name` is that of a node, or `node@function` for one in a function's body."""
     node, _, function = name.partition("@")
     explanation = _follow(model, node_name(node), function, options)
@@ -55,9 +54,9 @@ def explain(model: Any, name: str, options: Options) -> Explanation:
     return explanation
 
 
-def _follow(model: Any, name: str, function: str, options: Options) -> Explanation:
-    plan = make_plan(options, notes=[])
-    program = sole_program(load_programs(model, options))
+def _follow(model: Any, name: str, function: str, given: Options) -> Explanation:
+    options, plan = resolve(model, given, notes=[])
+    program = sole_program(load_programs(model, given, plan))
     module = program.module
     module.library.load(module.functions_read)
     before = {"": module.top.graph} | {f.name: f.body.graph for f in module.functions_read if f.body}
@@ -65,7 +64,8 @@ def _follow(model: Any, name: str, function: str, options: Options) -> Explanati
     if not function and len(holders) == 1:
         function = holders[0]
     trace = Trace(Subject(function, name))
-    run_steps(program, options, plan, Context(module, plan.settings, trace))
+    prepare(program, given, plan, context := Context(module, plan.settings, trace))
+    finish(program, options, plan, context)
 
     after = next((scope for scope in module.scopes() if scope.name == function), None)
     ops = [_op_of(graph, name) for graph in (before.get(function), after.graph if after else None)]

@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+from grappler.api.loading import file_of
+from grappler.api.options import Options
 from grappler.formats.model import MetaGraph, ModelFile
-from grappler.formats.reading import blaming, read_model, select_meta_graphs
+from grappler.formats.reading import blaming, select_meta_graphs
 from grappler.functions.module import Module
 from grappler.graph.attributes import shape_of_proto
 from grappler.ops.traits import INPUTS, VARIABLES
@@ -16,18 +18,20 @@ from grappler.schema.messages import Message
 FORMAT_VERSION = 1
 
 
-def inspect_model(source: Any, tags: list[str] | None = None) -> dict[str, Any]:
-    """The figures at the top level are those of the first MetaGraph."""
-    model = read_model(source)
-    meta_graphs = [_describe(model, meta_graph) for meta_graph in select_meta_graphs(model, tags)]
+def inspect(model: Any, tags: str | list[str] | None = None) -> dict[str, Any]:
+    """What `grappler inspect --json` prints. The figures at the top level are those of the first MetaGraph."""
+    file, chosen = file_of(model), Options.of({"tags": tags}).tags
+    meta_graphs = [
+        _describe(file, source) for source in select_meta_graphs(file, None if chosen is None else [*chosen])
+    ]
     return {
         "version": FORMAT_VERSION,
-        "path": model.label,
-        "format": model.format.value,
-        "bytes": model.n_bytes,
+        "path": file.label,
+        "format": file.format.value,
+        "bytes": file.n_bytes,
         **meta_graphs[0],
         "other_meta_graphs": meta_graphs[1:],
-        "notes": model.notes,
+        "notes": file.notes,
     }
 
 

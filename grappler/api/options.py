@@ -1,7 +1,8 @@
 """The options of `optimize`, declared once for the library, the command line and batch manifests."""
 
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,11 @@ def _config(value: Any) -> Any:
     return value if hasattr(value, "DESCRIPTOR") else local_path(value)
 
 
+def _rules(value: Any) -> tuple[Any, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple([local_path(item) if isinstance(item, str | os.PathLike) else item for item in items])
+
+
 def _inputs(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else local_path(value)
 
@@ -72,7 +78,7 @@ class Spec:
 
     @property
     def is_repeatable(self) -> bool:
-        return self.convert in (_names, _assignments)
+        return self.convert in (_names, _assignments, _rules)
 
 
 def _option(convert: Callable[[Any], Any], metavar: str, help: str, default: Any = ()) -> Any:
@@ -92,6 +98,7 @@ class Options:
     passes: tuple[str, ...] | None = _option(_names, "PASS", "Run these passes once, in this order.", None)
     skip: tuple[str, ...] = _option(_names, "PASS", "Leave these passes out.")
     config: Any = _option(_config, "FILE", "A RewriterConfig or ConfigProto, as text.", None)
+    rules: tuple[Any, ...] = _option(_rules, "FILE.py", "Also run the rule sets that this Python file defines.")
     erase_noinline: bool = _option(_switch, "", "Inline _noinline functions too.", False)
     aggressive: bool = _option(_switch, "", "Allow rewrites that change rounding, NaNs or signed zeros.", False)
     freeze: bool = _option(_switch, "", "Turn variables into constants; drop savers and training nodes.", False)
@@ -134,6 +141,12 @@ class Options:
                     f"the option {name} takes {SPECS[name].metavar or 'true or false'}, not {value!r}"
                 ) from None
         return cls(**converted)
+
+    def updated(self, other: "Options") -> "Options":
+        """With all that `other` sets."""
+        defaults = Options()
+        given = [name for name in SPECS if getattr(other, name) != getattr(defaults, name)]
+        return replace(self, **{name: getattr(other, name) for name in given})
 
     @property
     def for_serving(self) -> bool:

@@ -79,11 +79,7 @@ class Result:
         With `force` it replaces a file or a SavedModel, but never another folder; whatever else is in the SavedModel's
         folder stays. "-" is standard output.
         """
-        target = Target.of(path, format or self._format, self._source.format)
-        target.check(force)
-        if target.path is not None and not target.is_stream:
-            atomic.discard_leftovers(target.path)
-        self._write(target)
+        save_as(self, path, format or self._format, force)
 
     def _write(self, target: Target, disposable: Collection[Path] = ()) -> list[Path]:
         source, model = self._source, self._package(target.format)
@@ -118,6 +114,15 @@ class Result:
 
                 check_fit(program, program.checkpoint)
         return model
+
+
+def save_as(result: Result, path: GivenPath, format: str | None, force: bool) -> None:
+    """Without a format the suffix decides, and a SavedModel that was text stays text."""
+    target = Target.of(path, format, result._source.format)
+    target.check(force)
+    if target.path is not None and not target.is_stream:
+        atomic.discard_leftovers(target.path)
+    result._write(target)
 
 
 def save_in_own_format(result: Result, path: Path, disposable: Collection[Path]) -> list[Path]:

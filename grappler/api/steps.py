@@ -12,7 +12,8 @@ from grappler.rewrite.context import Context
 _MODEST_OPTIONS = {"fetch", "feed", "keep", "tags", "skip", "checkpoint", "format", "verify", *VERIFY_OPTIONS}
 
 
-def run_steps(program: Program, options: Options, plan: Plan, context: Context) -> None:
+def prepare(program: Program, options: Options, plan: Plan, context: Context) -> None:
+    """The steps that decide what the model is. `load` takes these too."""
     program.module.may_grow = not program.file.is_saved_model or _asks_for_more(options)
     if options.for_graph_def:
         forget_training(program, keeps_signatures=options.for_serving or not program.roles.fetch)
@@ -31,8 +32,12 @@ def run_steps(program: Program, options: Options, plan: Plan, context: Context) 
         context.trace.notes.append(
             "only the serving graph gets the new inputs; for tf.saved_model.load too, add --freeze"
         )
+
+
+def finish(program: Program, options: Options, plan: Plan, context: Context) -> None:
+    program.module.may_grow |= _asks_for_more(options)
     _run_passes(program, plan, context)
-    if options.freeze and options.for_graph_def:
+    if program.is_frozen and options.for_graph_def:
         from grappler.deploy.importers import forbid_lowering
 
         forbid_lowering(program.module)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from grappler.api.item import GrapplerItem, fed_names
+from grappler.api.loading import file_of
 from grappler.api.options import Options
 from grappler.api.result import Result
 from grappler.formats.model import Format, ModelFile
@@ -38,8 +39,8 @@ def compare_models(original: Any, optimized: Any, options: Options) -> Verdict:
     require_tensorflow()
     if isinstance(optimized, Result):
         request = _completed(_request_of(original, options), optimized._programs)
-        return _compare_with_result(_read(original), optimized, request, options.format)
-    return verify_models(_read(original), _read(optimized), _request_of(original, options))
+        return _compare_with_result(file_of(original), optimized, request, options.format)
+    return verify_models(file_of(original), file_of(optimized), _request_of(original, options))
 
 
 def verify_result(model: Any, result: Result, options: Options) -> dict[str, Any]:
@@ -47,10 +48,6 @@ def verify_result(model: Any, result: Result, options: Options) -> dict[str, Any
     verdict = _compare_with_result(result._programs[0].file, result, _request_of(model, options), options.format)
     verdict.check()
     return verdict.to_json()
-
-
-def _read(model: Any) -> ModelFile:
-    return read_model(model.graph if isinstance(model, GrapplerItem) else model)
 
 
 def _compare_with_result(original: ModelFile, result: Result, request: Request, format: Format | None) -> Verdict:

@@ -56,12 +56,16 @@ def parse_entry(line: str, folder: Path) -> Entry:
     for key in _PATH_OPTIONS:
         if isinstance(options.get(key), str) and (path := _pop_path(options, key)):
             options[key] = folder / path
+    if isinstance(files := options.get("rules"), str | list):
+        options["rules"] = [folder / _path("rules", file) for file in ([files] if isinstance(files, str) else files)]
     return Entry(folder / models[0], output, options)
 
 
 def _pop_path(values: dict[str, Any], key: str) -> Path | None:
-    if (value := values.pop(key, None)) is None:
-        return None
+    return None if (value := values.pop(key, None)) is None else _path(key, value)
+
+
+def _path(key: str, value: Any) -> Path:
     if not (isinstance(value, str) and value and value.isprintable()):
         raise InputError(f"{key} takes a path, not {value!r}")
     return local_path(value)

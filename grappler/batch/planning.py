@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grappler.api.config import make_plan
 from grappler.api.options import Options
+from grappler.api.planning import make_plan
 from grappler.batch import manifest
 from grappler.batch.search import find_models
 from grappler.batch.task import REPORTS_FOLDER, Task, paths_in, portable
@@ -39,14 +39,14 @@ class _Recipe:
     @classmethod
     def of(cls, given: Mapping[str, Any], out_dir: Path, force: bool) -> "_Recipe":
         options = Options.of(given)
-        for path in paths_in(options).values():
+        for path in paths_in(options):
             _refuse_stream(path)
         make_plan(options, notes=[])  # an unknown pass or a bad config is one error, not one for each model
         return cls(out_dir, portable(options), force)
 
     def tasks(self, path: Path, base: Path, output: Path | None = None) -> Iterator[Task]:
         """For the models at `path`. They go to `output`, or else to where they are from `base`."""
-        ignored = {real_path(file) for file in (self.out_dir, *paths_in(self.options).values())}
+        ignored = {real_path(file) for file in (self.out_dir, *paths_in(self.options))}
         for model in find_models(path, ignored):
             if output is None:
                 place = self._renamed(_place(model, base), model.is_dir())
@@ -139,7 +139,7 @@ def _check_overlaps(batch: Batch, named_files: list[Path]) -> None:
     written = [(real_path(task.target), f"the output of {task.label}") for task in batch.tasks]
     written += [(path, f"the batch's {path.name}") for path in set(map(real_path, own))]
     read = {*named_files, *(task.source for task in batch.tasks)}
-    read |= {path for task in batch.tasks for path in paths_in(task.options).values()}
+    read |= {path for task in batch.tasks for path in paths_in(task.options)}
     prefixes = {task.options.checkpoint for task in batch.tasks}
     read |= {file for prefix in prefixes if prefix for file in checkpoint_files(prefix)}
     inputs = {real_path(path): path for path in read}

@@ -1,7 +1,11 @@
 """One model's share of a batch. It goes to another process, so it holds paths and options, never a graph."""
 
 import hashlib
+import inspect
+import pickle
 import re
+import sys
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -9,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from grappler._version import __version__
 from grappler.api.options import Options
 from grappler.batch.search import files_of_model
+from grappler.errors import InputError
 from grappler.formats.prefixes import checkpoint_files, prefix_of
 from grappler.schema.messages import message_class, serialize
 
@@ -26,22 +31,48 @@ class PackedMessage(NamedTuple):
     data: bytes
 
 
-def paths_in(options: Options) -> dict[str, Path]:
-    return {name: value for name, value in vars(options).items() if isinstance(value, Path)}
+class PackedRules(NamedTuple):
+    """A RuleSet, whose functions may be defined where no worker can import them."""
+
+    data: bytes
+
+
+def paths_in(options: Options) -> list[Path]:
+    return [value for value in (*vars(options).values(), *options.rules) if isinstance(value, Path)]
 
 
 def portable(options: Options) -> Options:
     """Such that another process, in another working directory, can use them."""
-    changes: dict[str, Any] = {name: path.absolute() for name, path in paths_in(options).items()}
+    changes: dict[str, Any] = {name: path.absolute() for name, path in vars(options).items() if isinstance(path, Path)}
     if hasattr(config := options.config, "DESCRIPTOR"):
         changes["config"] = PackedMessage(config.DESCRIPTOR.name, serialize(config))
-    return replace(options, **changes)
+    rules = [given.absolute() if isinstance(given, Path) else _packed(given) for given in options.rules]
+    return replace(options, **changes, rules=tuple(rules))
+
+
+def _packed(rule_set: Any) -> PackedRules:
+    import cloudpickle
+
+    from grappler.rewrite.rule_set import rules_of
+
+    homes = {inspect.getmodule(rule.answer) for rule in rules_of(rule_set) if inspect.isfunction(rule.answer)}
+    with ExitStack() as stack:
+        for module in homes - {None} - {sys.modules.get(name) for name in cloudpickle.list_registry_pickle_by_value()}:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            return PackedRules(cloudpickle.dumps(rule_set))
+        except (pickle.PicklingError, TypeError) as error:
+            raise InputError(
+                f"cannot send {rule_set.name} to the workers ({error}); give the path of its file"
+            ) from None
 
 
 def unpacked(options: Options) -> Options:
-    if not isinstance(config := options.config, PackedMessage):
-        return options
-    return replace(options, config=message_class(config.name).FromString(config.data))
+    rules = [pickle.loads(given.data) if isinstance(given, PackedRules) else given for given in options.rules]
+    if isinstance(config := options.config, PackedMessage):
+        config = message_class(config.name).FromString(config.data)
+    return replace(options, config=config, rules=tuple(rules))
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +105,7 @@ class Task:
     def input_files(self) -> list[Path]:
         """All on which the output may depend."""
         files = files_of_model(self.source) + checkpoint_files(self.options.checkpoint or prefix_of(self.source))
-        return files + [path for path in paths_in(self.options).values() if path.is_file()]
+        return files + [path for path in paths_in(self.options) if path.is_file()]
 
     def record(self, status: str, seconds: float, **known: Any) -> Record:
         has_output = status != "failed"

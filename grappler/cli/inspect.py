@@ -3,8 +3,7 @@ from typing import Any
 
 import click
 
-from grappler.api.inspection import inspect_model
-from grappler.api.options import Options
+from grappler.api.inspection import inspect
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
 from grappler.wording import format_bytes, format_shape
@@ -24,8 +23,7 @@ def command(model: str, as_json: bool, **given: Any) -> None:
       grappler inspect model.pb
       grappler inspect saved_model/ --json
     """
-    tags = Options.of(given).tags
-    summary = inspect_model(model, None if tags is None else list(tags))
+    summary = inspect(model, **given)
     for note in summary["notes"]:
         complain("note", note)
     if as_json:

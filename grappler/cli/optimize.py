@@ -7,12 +7,12 @@ import click
 
 from grappler.api.optimization import run
 from grappler.api.options import Options
+from grappler.api.result import save_as
 from grappler.cli.display import complain, print_table, progress_line, say
 from grappler.cli.flags import option_flags
 from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
 from grappler.formats import atomic
-from grappler.formats.model import Container
 from grappler.formats.paths import GivenPath, local_path, real_path
 from grappler.formats.targets import Target
 from grappler.reports.data import comparison_rows
@@ -47,13 +47,13 @@ def command(model: str, output: str, force: bool, report_to: str | None, **given
       grappler optimize model.ckpt.meta -o model.pb --freeze --fetch logits --bind is_training=false
     """
     target = Target.of(output, given["format"])
-    options = Options.of(given | {"format": target.format} if target.format.container is Container.GRAPH_DEF else given)
+    options = Options.of(given | {"format": target.format})
     target.check(force)
     report_path = None if report_to is None else _report_path(report_to, [model, output, options.config])
     with progress_line() as progress:
         result = run(model, options, progress)
         report = result.report  # before saving, which may replace the input
-    result.save(output, force=force)
+    save_as(result, output, given["format"], force)
     if report_path is not None:
         atomic.discard_leftovers(report_path)
         write_report(report, report_path)

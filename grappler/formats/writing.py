@@ -20,7 +20,6 @@ from grappler.formats.model import (
     CarriedFile,
     Chunk,
     Container,
-    Format,
     MetaGraph,
     ModelFile,
 )
@@ -32,10 +31,6 @@ from grappler_core.wire import header
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 PIECE_BYTES = 8 << 20
-
-
-def output_format(target: Path, name: str | None) -> Format:
-    return Target.of(str(target), name).format
 
 
 def check_size(n_bytes: int) -> None:

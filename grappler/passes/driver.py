@@ -3,27 +3,18 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from grappler.errors import GrapplerError, PassError, checks_itself
 from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION
 from grappler.graph.core import Graph
-from grappler.passes.table import Run
+from grappler.passes.table import Run, Runnable
 from grappler.rewrite.context import Context, Settings
 from grappler.rewrite.trace import PassRun
+from grappler.schema.messages import Message
 
 MAX_ROUNDS = 100
 MAX_ROUNDS_WITHOUT_GAIN = 20  # in which the module does not become smaller than ever
-
-
-class Runnable(Protocol):
-    """A built-in pass, or a set of rules."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def run(self) -> Run: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +24,7 @@ class Plan:
     min_graph_nodes: int = 0  # smaller graphs and bodies are left alone
     optimize_functions: bool = True
     settings: Settings = field(default_factory=Settings)
+    declared_ops: tuple[Message, ...] = ()  # OpDefs that patterns name, without which such nodes would be unknown
 
     def has(self, name: str) -> bool:
         return any(entry.name == name for entry in self.passes)

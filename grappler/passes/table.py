@@ -1,11 +1,11 @@
 """The built-in passes, in the order in which they run."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from grappler.errors import InputError
 from grappler.graph.core import Graph
@@ -13,6 +13,15 @@ from grappler.graph.names import suggest
 from grappler.rewrite.context import Context
 
 Run: TypeAlias = Callable[[Graph, Context], Graph]
+
+
+class Runnable(Protocol):
+    """A built-in pass, or a set of rules."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def run(self) -> Run: ...
 
 
 @dataclass(frozen=True)
@@ -43,13 +52,13 @@ PASSES = (
     Pass("fold_batch_norms", toggle="constant_folding"),
     Pass("layout", toggle="layout_optimizer", by_default=False),
 )
-_BY_NAME = {entry.name: entry for entry in PASSES}
 
 
-def passes_named(*names: str) -> tuple[Pass, ...]:
-    """InputError if one is unknown."""
+def passes_named(*names: str, among: Iterable[Runnable] = ()) -> tuple[Runnable, ...]:
+    """Built-in ones, or some of these others. InputError if one is unknown."""
+    by_name = {entry.name: entry for entry in (*PASSES, *among)}
     for name in names:
-        if name not in _BY_NAME:
-            hint = suggest(name, _BY_NAME) or f"; choose from {', '.join(_BY_NAME)}"
+        if name not in by_name:
+            hint = suggest(name, by_name) or f"; choose from {', '.join(by_name)}"
             raise InputError(f"unknown pass {name!r}{hint}")
-    return tuple([_BY_NAME[name] for name in names])
+    return tuple([by_name[name] for name in names])

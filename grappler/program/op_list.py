@@ -10,7 +10,7 @@ def update_op_list(meta_graph: Message, module: Module) -> None:
     listed = meta_graph.meta_info_def.stripped_op_list.op
     if not listed:
         return
-    known = registered_ops() | {op.name: op for op in listed}
+    known = registered_ops() | module.catalog.model_ops
     wanted = module.count_ops().keys() & known.keys()
     if not module.may_grow:  # TensorFlow lists only what the top graph runs, and the rest would take room
         wanted &= {op.name for op in listed} | _new_ops(module)

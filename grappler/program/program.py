@@ -1,5 +1,6 @@
 """One MetaGraph on its way from the file that was read to the one that will be written."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -46,11 +47,14 @@ class Program:
     has_fetches: bool = True  # as of the last `mark_roles`
 
     @classmethod
-    def load(cls, file: ModelFile, source: MetaGraph, roles: Roles, differentiable: bool = False) -> "Program":
+    def load(
+        cls, file: ModelFile, source: MetaGraph, roles: Roles, differentiable: bool = False, ops: Iterable[Message] = ()
+    ) -> "Program":
+        """`ops` are OpDefs for what neither TensorFlow nor the model declares."""
         meta_graph = protos.MetaGraphDef()
         meta_graph.CopyFrom(source.header)
         with blaming(file.label):
-            module = Module(source.data, meta_graph.meta_info_def.stripped_op_list.op, differentiable)
+            module = Module(source.data, [*ops, *meta_graph.meta_info_def.stripped_op_list.op], differentiable)
         if not module.top.graph.n_nodes and file.path is not None and not module.library.functions:
             raise InputError(f"{file.label} holds no nodes: it is truncated, or no TensorFlow model")
         module.trains_functions = differentiable and can_be_fine_tuned(file, meta_graph)

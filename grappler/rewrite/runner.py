@@ -13,6 +13,7 @@ from grappler.graph.core import Edit, Graph
 from grappler.graph.kinds import Kind
 from grappler.rewrite.bindings import Bindings, deciding_registers
 from grappler.rewrite.context import Context
+from grappler.rewrite.declarations import signature_of
 from grappler.rewrite.misses import describe_miss
 from grappler.rewrite.patterns import FILLING_OPS, UNIFORM_OPS, Case, Step
 from grappler.rewrite.replacements import Unavailable
@@ -22,6 +23,7 @@ from grappler.rewrite.templates import make_template
 from grappler.rewrite.values import PlainShape
 from grappler.rewrite.views import Node, Tensor
 from grappler.rewrite.visits import Neighbourhood, Visit, find_bypassed, tensors_in
+from grappler.schema.messages import Message
 from grappler_core import match
 from grappler_core.splice import ALLOWED, Site, Template, check_node
 
@@ -45,6 +47,11 @@ class RulePass:
     @cached_property
     def patterns(self) -> list[match.Pattern]:
         return [_pattern(rule, case) for rule in rules_of(self.rule_set) for case in rule.cases]
+
+    @property
+    def declared_ops(self) -> list[Message]:
+        ops = {call.op for rule in rules_of(self.rule_set) for case in rule.cases for call in (case.root, *case.nodes)}
+        return [signature_of(op).op_def for op in ops if op.declaration]
 
     def run(self, graph: Graph, context: Context) -> Graph:
         if not self.may_apply(graph, context):

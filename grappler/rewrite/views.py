@@ -211,7 +211,9 @@ class Graph:
     @property
     def csr(self) -> tuple[Array, Array, Array]:
         """(indptr, producers, ports): node i reads producers[indptr[i]:indptr[i + 1]]. Port -1 is a control input."""
-        return np.asarray(self._graph.indptr), np.asarray(self._graph.producers), np.asarray(self._graph.ports)
+        columns = self._graph.indptr, self._graph.producers, self._graph.ports
+        indptr, producers, ports = (np.asarray(memoryview(column).toreadonly()) for column in columns)
+        return indptr, producers, ports
 
     def _indices(self, nodes: Iterable[str | Node | Tensor]) -> list[int]:
         return [self._index(node) for node in ([nodes] if isinstance(nodes, str | Node | Tensor) else nodes)]

@@ -1,0 +1,50 @@
+"""Which passes the options ask for, and with which settings."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from grappler.api.config import plan_of
+from grappler.api.options import Options
+from grappler.errors import InputError
+from grappler.passes.driver import Plan
+from grappler.passes.table import PASSES, passes_named
+
+if TYPE_CHECKING:
+    from grappler.rewrite.runner import RulePass
+
+
+def make_plan(options: Options, notes: list[str]) -> Plan:
+    rule_passes = _rule_passes(options)
+    skipped = passes_named(*options.skip, among=rule_passes)
+    if options.config is not None and options.passes is not None:
+        raise InputError("give either passes or a config, not both")
+    if options.config is not None:
+        plan = plan_of(options.config, notes)
+    elif options.passes is not None:
+        plan = Plan(passes_named(*options.passes, among=rule_passes), n_rounds=1)
+    else:
+        plan = Plan(tuple([entry for entry in PASSES if entry.by_default]))
+    passes = list(plan.passes)
+    if options.layout and not plan.has("layout"):
+        passes += passes_named("layout")
+    # Before arithmetic, a user's pattern meets the graph as it was written. In the next round it meets the other form.
+    place = next((index for index, entry in enumerate(passes) if entry.name == "arithmetic"), len(passes))
+    passes[place:place] = [entry for entry in rule_passes if entry not in passes]
+    passes = [entry for entry in passes if entry not in skipped]
+    settings = replace(
+        plan.settings,
+        aggressive=frozenset(entry.name for entry in passes) if options.aggressive else plan.settings.aggressive,
+        erase_noinline=options.erase_noinline or plan.settings.erase_noinline,
+        layout=options.layout or plan.settings.layout,
+        one_device=options.freeze,
+    )
+    declared = tuple([op_def for entry in rule_passes for op_def in entry.declared_ops])
+    return replace(plan, passes=tuple(passes), settings=settings, declared_ops=declared)
+
+
+def _rule_passes(options: Options) -> list["RulePass"]:
+    if not options.rules:
+        return []
+    from grappler.api.user_rules import passes_of
+
+    return passes_of(options.rules)

@@ -1,0 +1,41 @@
+"""The passes that `rules=` and --rules add."""
+
+import runpy
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+from grappler.errors import InputError, RuleError
+from grappler.passes.table import PASSES
+from grappler.rewrite.rule_set import RuleSet
+from grappler.rewrite.runner import RulePass
+
+
+def passes_of(rules: Iterable[object]) -> list[RulePass]:
+    """Each is a RuleSet, or the path of a Python file that defines some."""
+    rule_sets: dict[str, RuleSet] = {}
+    for given in dict.fromkeys(rules):
+        for rule_set in _read(given) if isinstance(given, Path) else [given]:
+            if not isinstance(rule_set, RuleSet):
+                raise InputError(f"the option rules takes RuleSets and the paths of files, not {rule_set!r}")
+            if rule_sets.setdefault(rule_set.name, rule_set) is not rule_set or rule_set.name in _TAKEN:
+                raise RuleError(f"two passes are named {rule_set.name!r}; give the rule set another name")
+    return [RulePass(rule_set, is_ours=False) for rule_set in rule_sets.values()]
+
+
+_TAKEN = frozenset({"freeze", *(entry.name for entry in PASSES)})
+
+
+def _read(path: Path) -> list[RuleSet]:
+    """This runs the file. Only the user ever names one, and a model never does."""
+    if not path.is_file():
+        raise InputError(f"the file of rules {path} does not exist")
+    try:
+        names = runpy.run_path(str(path), run_name="grappler_rules")
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise RuleError(f"{path}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
+    if not (rule_sets := [value for value in names.values() if isinstance(value, RuleSet)]):
+        raise RuleError(f'{path} defines no RuleSet; start with RULES = RuleSet("my_rules")')
+    return list(dict.fromkeys(rule_sets))
