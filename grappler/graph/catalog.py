@@ -106,7 +106,8 @@ class Catalog(core.Catalog[Kind]):
         op = op or kind.op
         signature, attrs = self.signature(op), dict(self.attr_protos(kind))
         assert signature is not None
-        if op != kind.op and kind.signature is not None:  # the other op may lack a newer attribute, even at its default
+        if op != kind.op and kind.signature and kind.n_inputs is not None:
+            # A newer attribute is at its default here, and the other op may lack it.
             without = [*without, *(name for name in attrs.keys() - kind.signature.attr_types if name[:1] != "_")]
         for name in without:
             attrs.pop(name, None)
