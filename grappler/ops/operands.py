@@ -111,5 +111,5 @@ def has_subnormals(x: Array) -> bool:
 
 
 def is_far_from_overflow(x: Array) -> bool:
-    """False for infinities and NaNs too."""
-    return bool(np.isfinite(x + x).all())
+    """True of a NaN: no rounding makes one, only an input outside the function's domain."""
+    return not np.isinf(x + x).any()
