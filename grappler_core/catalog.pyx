@@ -70,6 +70,10 @@ cdef int _flags_of_value(Span value) except -1 nogil:
     return flags
 
 
+cdef int _flags_of_foreign(Catalog catalog, int32_t op, Attr attr) except -1 with gil:
+    return catalog.flags_of_foreign_attr(catalog.op_names[op], to_text(attr.key), to_bytes(attr.value))
+
+
 cdef inline int _append(string& out, Span span) except -1 nogil:
     out.append(<const char*> span.data, span.size)
     return 0
@@ -78,7 +82,7 @@ cdef inline int _append(string& out, Span span) except -1 nogil:
 cdef class Catalog:
     """Interns the ops, kinds and payloads of one model's graphs. It only ever grows.
 
-    A subclass says what they mean: `describe_op`, `make_kind`, `kind` and `constant`. `marks` maps an
+    A subclass says what they mean, in the methods that raise NotImplementedError. `marks` maps an
     attribute's name to the flag it sets unless false; `side_data` names the attributes that no kind includes.
     """
 
@@ -108,6 +112,14 @@ cdef class Catalog:
         """The op's flags, and the name of its output if it always has just one, else ""."""
         raise NotImplementedError
 
+    def attr_names(self, op):
+        """Those in the op's signature."""
+        raise NotImplementedError
+
+    def flags_of_foreign_attr(self, op, name, value):
+        """For an attribute that is not among `attr_names` and has no leading "_". `value` is a serialized AttrValue."""
+        raise NotImplementedError
+
     def make_kind(self, kind_id, op):
         """The object that stands for this kind in Python; see `Kind` in catalog.pyi. Its `id` is `kind_id`."""
         raise NotImplementedError
@@ -131,6 +143,8 @@ cdef class Catalog:
     cdef int _describe_new_op(self, Span name) except -1 with gil:
         op = to_text(name)
         flags, sole_output = self.describe_op(op)
+        for attr_name in self.attr_names(op):  # salted, as words of this op alone
+            self.words.intern(borrow(attr_name.encode()), <int32_t> self.ops.size() + 1)
         self.ops.push_back(Op(flags, self.words.intern(borrow(sole_output.encode()))))
         self.op_names.append(op)
         return 0
@@ -186,6 +200,8 @@ cdef class Catalog:
             if marked != NONE and not equal(attr.value, FALSE_VALUE):
                 flags |= self.marks[marked]
             flags |= _flags_of_value(attr.value)
+            if attr.key.size and attr.key.data[0] != ord("_") and find(self.words, attr.key, op + 1) == NONE:
+                flags |= _flags_of_foreign(self, op, attr)
             self.attrs[n_kept] = attr
             n_kept += 1
         self.attrs.resize(n_kept)

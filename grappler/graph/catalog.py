@@ -18,7 +18,7 @@ from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message, serialize
 from grappler_core import catalog as core
 from grappler_core.attrs import decode_attrs, decode_value
-from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, NAMED, RESULT
+from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, NAMED, OPAQUE, RESULT
 
 MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one is referred to where it is
 
@@ -69,6 +69,14 @@ class Catalog(core.Catalog[Kind]):
     def describe_op(self, op: str) -> tuple[int, str]:
         signature = self.signature(op)
         return (signature.flags, signature.sole_output) if signature else (EFFECT, "")
+
+    def attr_names(self, op: str) -> Iterable[str]:
+        signature = self.signature(op)
+        return signature.attr_types if signature else ()
+
+    def flags_of_foreign_attr(self, op: str, name: str, value: bytes) -> int:
+        is_newer = self.signature(op) is not None and self._may_change_meaning(op, name, decode_value(value))
+        return EFFECT | OPAQUE if is_newer else 0
 
     def make_kind(self, kind_id: int, op: str) -> Kind:
         signature = self._signatures[op]

@@ -13,6 +13,7 @@ GRAPHS = {
     "inside_a_rule": lambda x: -tf.negative(x, "it"),
     "idle": lambda x: tf.reshape(x, [2, 3], "it"),
     "shape": lambda x: ops.Shape(input=tf.tanh(x, "it")),
+    "bypassed": lambda x: tf.stop_gradient(x, "it"),
     "batch_norm": lambda x: tf.multiply(x @ noise(3, 2), noise(2), "it") + noise(2),
 }
 
