@@ -70,6 +70,12 @@ cdef int _flags_of_value(Span value) except -1 nogil:
     return flags
 
 
+cdef int _note_attr_names(Catalog catalog, int32_t op_id, str op) except -1:
+    for name in catalog.attr_names(op):  # salted, as words of this op alone
+        catalog.words.intern(borrow(name.encode()), op_id + 1)
+    return 0
+
+
 cdef int _flags_of_foreign(Catalog catalog, int32_t op, Attr attr) except -1 with gil:
     return catalog.flags_of_foreign_attr(catalog.op_names[op], to_text(attr.key), to_bytes(attr.value))
 
@@ -143,8 +149,7 @@ cdef class Catalog:
     cdef int _describe_new_op(self, Span name) except -1 with gil:
         op = to_text(name)
         flags, sole_output = self.describe_op(op)
-        for attr_name in self.attr_names(op):  # salted, as words of this op alone
-            self.words.intern(borrow(attr_name.encode()), <int32_t> self.ops.size() + 1)
+        _note_attr_names(self, self.ops.size(), op)
         self.ops.push_back(Op(flags, self.words.intern(borrow(sole_output.encode()))))
         self.op_names.append(op)
         return 0
@@ -273,6 +278,7 @@ cdef class Catalog:
         cdef int32_t op_id = self.intern_op(borrow(op.encode()))
         cdef Py_ssize_t kind
         self.ops[op_id].sole_output = self.words.intern(borrow(self.describe_op(op)[1].encode()))
+        _note_attr_names(self, op_id, op)
         for kind in range(len(self.kind_objects)):
             if self.kinds[kind].op == op_id:
                 self.kind_objects[kind] = None
