@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from grappler.api.options import VERIFY_OPTIONS, Options
+from grappler.api.options import SPECS, Options
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
 
@@ -12,11 +12,11 @@ MAX_ROWS = 40
 @click.command("verify")
 @click.argument("original")
 @click.argument("optimized")
-@option_flags(["fetch", "feed", "tags", "signature", "checkpoint", "cut_at", "bind", "shape", *VERIFY_OPTIONS])
+@option_flags(name for name in SPECS if name != "verify")
 def command(original: str, optimized: str, **given: Any) -> None:
     """Run two models in TensorFlow, with its optimizations off, and compare their outputs.
 
-    They may be of different formats. Repeat the options that chose the optimized model's inputs and outputs.
+    They may be of different formats. Repeat the options of `optimize` that made the optimized model.
     Exit status: 0 no difference was found, 1 they differ, 2 the original cannot run or was refused.
 
     \b
