@@ -102,6 +102,9 @@ class Options:
     erase_noinline: bool = _option(_switch, "", "Inline _noinline functions too.", False)
     aggressive: bool = _option(_switch, "", "Allow rewrites that change rounding, NaNs or signed zeros.", False)
     freeze: bool = _option(_switch, "", "Turn variables into constants; drop savers and training nodes.", False)
+    inference: bool = _option(
+        _switch, "", "Turn training off: no dropout, and batch norms use stored statistics.", False
+    )
     checkpoint: Path | None = _option(
         _checkpoint,
         "PATH",
@@ -151,7 +154,7 @@ class Options:
     @property
     def for_serving(self) -> bool:
         """Whether the result need not be trainable."""
-        return bool(self.freeze or self.signature)
+        return bool(self.freeze or self.signature or self.inference)
 
     @property
     def for_graph_def(self) -> bool:

@@ -24,6 +24,10 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
 
         program.module.trains_top_graph &= not options.cut_at  # the tensor may be inside a call
         change_inputs(program, options.cut_at, options.bind, options.shape, context)
+    if options.inference:
+        from grappler.deploy.inference import make_inference_model
+
+        make_inference_model(program, plan, context)
     if options.freeze:
         from grappler.deploy.freezing import freeze
 
@@ -37,6 +41,10 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
 def finish(program: Program, options: Options, plan: Plan, context: Context) -> None:
     program.module.may_grow |= _asks_for_more(options)
     _run_passes(program, plan, context)
+    if program.is_frozen and program.inference is None:
+        from grappler.deploy.inference.notes import note_training_behaviour
+
+        note_training_behaviour(program, context)
     if program.is_frozen and options.for_graph_def:
         from grappler.deploy.importers import forbid_lowering
 

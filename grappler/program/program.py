@@ -18,6 +18,7 @@ from grappler.schema.messages import Message
 
 if TYPE_CHECKING:
     from grappler.formats.checkpoint import StoredTensor
+    from grappler.schema.dtypes import Array
 
 
 class State(NamedTuple):
@@ -29,6 +30,13 @@ class State(NamedTuple):
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name!r}" + (f" ({self.reason})" if self.reason else "")
+
+
+class Inference(NamedTuple):
+    """What --inference did."""
+
+    bound: dict[str, "Array"]  # the value that each learning-phase input was given, by its node's name
+    rewritten: list[str]  # the dropouts, norms and writes that no input turned off
 
 
 @dataclass
@@ -44,6 +52,7 @@ class Program:
     new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
     is_for_serving: bool = False  # what only training needs is gone
     is_frozen: bool = False
+    inference: Inference | None = None
     has_fetches: bool = True  # as of the last `mark_roles`
 
     @classmethod
