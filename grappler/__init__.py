@@ -10,7 +10,7 @@ from grappler._version import __version__
 from grappler.errors import GrapplerError
 
 if TYPE_CHECKING:
-    from grappler import function_utils, ir, protos, rules, testing, tf_optimizer
+    from grappler import function_utils, graph_transforms, ir, protos, rules, testing, tf_optimizer
     from grappler.api.editable import load
     from grappler.api.explaining import explain
     from grappler.api.inspection import inspect
@@ -29,6 +29,7 @@ __all__ = [
     "__version__",
     "explain",
     "function_utils",
+    "graph_transforms",
     "inspect",
     "ir",
     "item_from_meta_graph",
