@@ -21,7 +21,7 @@ class _Commands(click.Group):
     """Each is the `command` of a module of this package, imported when it is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["optimize", "inspect", "explain", "verify", "batch"]
+        return ["optimize", "inspect", "explain", "diff", "verify", "batch"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return (

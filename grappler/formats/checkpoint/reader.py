@@ -19,6 +19,8 @@ from grappler.formats.input_file import InputFile
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 
+MAX_KEPT_BYTES = 256 << 20  # of open shards after `release`; a small one is held in memory
+
 
 class _Piece(NamedTuple):
     """Where a whole tensor, or one slice of it, is stored."""
@@ -104,6 +106,13 @@ class Checkpoint:
             needed = [piece for region, piece in pieces.items() if all(slices.intersect(region, wanted))]
             loaded = [(piece.region, self._load(dtype, piece), self._shard(piece.shard_id)) for piece in needed]
             return slices.assemble(dtype, wanted, loaded)
+
+    def release(self) -> None:
+        """Hand back the memory that reading took. What was read stays valid, and a shard is opened again if need be."""
+        for shard in self._shards.values():
+            shard.release()
+        while len(self._shards) > 1 and sum(len(shard.data) for shard in self._shards.values()) > MAX_KEPT_BYTES:
+            del self._shards[next(iter(self._shards))]
 
     def _load(self, dtype: int, piece: _Piece) -> StoredTensor:
         shard = self._shard(piece.shard_id)
