@@ -9,11 +9,11 @@ from grappler.api.item_builder import ItemConfig, build_item
 from grappler.api.optimization import optimize
 from grappler.api.options import Options
 from grappler.api.planning import make_plan
+from grappler.deploy.defaults import strip_node_defs
 from grappler.deploy.importers import asks_for_lowering
 from grappler.passes.table import PASSES
 from grappler.program.collections import asset_tensors
 from grappler.schema.messages import Message, serialize
-from grappler.schema.ops import registered_ops
 
 __all__ = ["OptimizeGraph"]
 
@@ -45,7 +45,8 @@ def OptimizeGraph(
     for note in notes:
         warnings.warn(note, stacklevel=2)
     if strip_default_attributes:
-        _strip_defaults(graph_def)
+        for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+            strip_node_defs(nodes)
     return graph_def
 
 
@@ -63,13 +64,3 @@ def _notes_on_lowering(graph_def: Message) -> list[str]:
     """TensorFlow's function pass also turns the If, Case and While that are marked for it into Switches."""
     names = [node.name for node in graph_def.node if asks_for_lowering(node)]
     return [f"grappler does not lower control flow to Switch and Merge, so {names[0]!r} stays whole"] if names else []
-
-
-def _strip_defaults(graph_def: Any) -> None:
-    ops = registered_ops()
-    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
-        for node in nodes:
-            for attr in ops[node.op].attr if node.op in ops else ():
-                is_there = attr.HasField("default_value") and attr.name in node.attr
-                if is_there and serialize(node.attr[attr.name]) == serialize(attr.default_value):
-                    del node.attr[attr.name]

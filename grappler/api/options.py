@@ -105,6 +105,10 @@ class Options:
     inference: bool = _option(
         _switch, "", "Turn training off: no dropout, and batch norms use stored statistics.", False
     )
+    ema: bool = _option(_switch, "", "Freeze each variable's moving average in its place.", False)
+    state_as_io: bool = _option(_switch, "", "Freeze, and make each written variable an input and an output.", False)
+    clear_devices: bool = _option(_switch, "", "Drop placement and colocation.", False)
+    strip_defaults: bool = _option(_switch, "", "Drop attributes at their default value, for older runtimes.", False)
     checkpoint: Path | None = _option(
         _checkpoint,
         "PATH",
@@ -118,6 +122,7 @@ class Options:
     cut_at: tuple[str, ...] = _option(_names, "TENSOR", "Make an inner tensor an input.")
     bind: dict[str, Any] = _option(_assignments, "NAME=VALUE", "Make a placeholder a constant.", {})
     shape: dict[str, Any] = _option(_assignments, "NAME=1,?,3", "Set a placeholder's shape; ? is unknown.", {})
+    rename: dict[str, str] = _option(_assignments, "OLD=NEW", "Rename an input or output, and its signature key.", {})
     verify: bool = _option(_switch, "", "Run both models in TensorFlow, and fail if they differ.", False)
     inputs: Path | Mapping[str, Any] | None = _option(
         _inputs, "FILE.npz", "Verify on these inputs, by signature key or tensor name. Default: random ones.", None
@@ -143,6 +148,7 @@ class Options:
                 raise InputError(
                     f"the option {name} takes {SPECS[name].metavar or 'true or false'}, not {value!r}"
                 ) from None
+        converted |= {other: True for name, others in _IMPLIED.items() if converted.get(name) for other in others}
         return cls(**converted)
 
     def updated(self, other: "Options") -> "Options":
@@ -163,4 +169,5 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+_IMPLIED = {"ema": ("freeze",), "state_as_io": ("freeze",)}  # the switches that an option turns on
 VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify`

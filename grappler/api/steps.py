@@ -2,6 +2,8 @@
 
 from grappler.api.options import SPECS, VERIFY_OPTIONS, Options
 from grappler.deploy.trimming import forget_training, keep_signatures
+from grappler.formats.model import Container
+from grappler.graph.names import node_name
 from grappler.passes.driver import Plan, run_plan
 from grappler.program.growth import undo_growth
 from grappler.program.integrity import check_references, mend_references
@@ -10,15 +12,20 @@ from grappler.rewrite.context import Context
 
 # With only these, as with none, a SavedModel does not grow.
 _MODEST_OPTIONS = {"fetch", "feed", "keep", "tags", "skip", "checkpoint", "format", "verify", *VERIFY_OPTIONS}
+_ONLY_FOR_SERVING = "only the serving graph gets the new {}; for tf.saved_model.load too, add --freeze"
 
 
 def prepare(program: Program, options: Options, plan: Plan, context: Context) -> None:
     """The steps that decide what the model is. `load` takes these too."""
     program.module.may_grow = not program.file.is_saved_model or _asks_for_more(options)
-    if options.for_graph_def:
-        forget_training(program, keeps_signatures=options.for_serving or not program.roles.fetch)
     if options.signature:
         keep_signatures(program, options.signature)
+    if any(program.module.top.graph.find(node_name(name)) is None for name in program.roles.fetch):
+        from grappler.deploy.fetching import reach_fetches
+
+        reach_fetches(program, context)
+    if options.for_graph_def:
+        forget_training(program, keeps_signatures=options.for_serving or not program.roles.fetch)
     if options.cut_at or options.bind or options.shape:
         from grappler.deploy.inputs import change_inputs
 
@@ -29,18 +36,53 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
 
         make_inference_model(program, plan, context)
     if options.freeze:
-        from grappler.deploy.freezing import freeze
+        _freeze(program, options, plan, context)
+    if options.rename:
+        from grappler.deploy.renaming import rename_ends
 
-        freeze(program, plan, context)
-    elif (options.cut_at or options.bind or options.shape) and program.meta_graph.HasField("object_graph_def"):
-        context.trace.notes.append(
-            "only the serving graph gets the new inputs; for tf.saved_model.load too, add --freeze"
-        )
+        rename_ends(program, options.rename)
+    if options.clear_devices:
+        from grappler.deploy.devices import clear_devices
+
+        program.mark_roles()
+        clear_devices(program.module)
+    if program.meta_graph.HasField("object_graph_def"):
+        if options.cut_at or options.bind or options.shape:
+            context.trace.notes.append(_ONLY_FOR_SERVING.format("inputs"))
+        if options.rename:
+            context.trace.notes.append(_ONLY_FOR_SERVING.format("names"))
+
+
+def _freeze(program: Program, options: Options, plan: Plan, context: Context) -> None:
+    from grappler.deploy import averages
+    from grappler.deploy.freezing import freeze
+
+    if options.ema:
+        averages.choose_averages(program)
+    if options.state_as_io:
+        from grappler.deploy.state import make_state_io
+
+        make_state_io(program, context.trace.notes)
+    freeze(program, plan, context)
+    if options.ema:
+        averages.freeze_averages(program, context.trace.notes)
+    else:
+        averages.note_ignored_averages(program, context.trace.notes)
 
 
 def finish(program: Program, options: Options, plan: Plan, context: Context) -> None:
     program.module.may_grow |= _asks_for_more(options)
+    # A list of passes, and a bare GraphDef, are pruned just as TensorFlow would.
+    is_bare = program.file.format.container is Container.GRAPH_DEF
+    if program.roles.fetch and not (program.is_frozen or is_bare) and options.passes is options.config is None:
+        from grappler.program.initialization import keep_initializers
+
+        keep_initializers(program, context.trace.notes)
     _run_passes(program, plan, context)
+    if program.is_frozen:
+        from grappler.deploy.devices import note_foreign_devices
+
+        note_foreign_devices(program.module, context.trace.notes)
     if program.is_frozen and program.inference is None:
         from grappler.deploy.inference.notes import note_training_behaviour
 
@@ -49,6 +91,10 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
         from grappler.deploy.importers import forbid_lowering
 
         forbid_lowering(program.module)
+    if options.strip_defaults:
+        from grappler.deploy.defaults import strip_defaults
+
+        strip_defaults(program)
     keeps_meta_graph = not options.for_graph_def if options.format else program.file.is_saved_model
     check_references(program, will_be_loaded=keeps_meta_graph)
 

@@ -101,11 +101,17 @@ def _bind(program: Program, values: Mapping[str, Any]) -> set[str]:
     return bound
 
 
+def inline_calls(context: Context) -> None:
+    """So that the nodes inside them can be named. Nothing is pruned."""
+    top = context.module.top
+    top.graph = top.graph.marked(everywhere=FETCHABLE)
+    run_plan(Plan(passes_named("function"), 1, optimize_functions=False), context)
+
+
 def _cut(program: Program, names: Sequence[str], context: Context) -> None:
     module = program.module
     if any(module.top.graph.find(node_name(name)) is None for name in names):  # it may be inside a call
-        module.top.graph = module.top.graph.marked(everywhere=FETCHABLE)
-        run_plan(Plan(passes_named("function"), 1, optimize_functions=False), context)
+        inline_calls(context)
     program.mark_roles()
     graph = module.top.graph
     facts = context.facts(graph)

@@ -28,6 +28,16 @@ def name_after_keys(meta_graph: Message, graph: Graph, fixed_names: Iterable[str
     return namer.edit.commit()
 
 
+def node_name_for(key: str) -> str:
+    """The nearest name that a node may have."""
+    return re.sub(r"[^A-Za-z0-9_./-]", "_", key).lstrip("_/-") or "tensor"
+
+
+def displaced_name(name: str) -> str:
+    """That of a node which made way for a key."""
+    return f"{name}_node"
+
+
 class _Namer:
     def __init__(self, graph: Graph, fixed: set[str]) -> None:
         self.edit, self._graph = Edit(graph), graph
@@ -85,11 +95,13 @@ class _Namer:
 
     def _claim(self, key: str, node: int) -> None:
         edit = self.edit
-        name = stem = re.sub(r"[^A-Za-z0-9_./-]", "_", key).lstrip("_/-") or "tensor"
+        name = stem = node_name_for(key)
         while not self._is_available(name, node):
             name = f"{stem}_{len(self._claimed)}" if name == stem else f"{name}_"
         if (holder := self._graph.find(name)) is not None and holder != node and edit.name(holder) == name:
-            spare = edit.create(f"{name}_node", edit.catalog.kind("NoOp"), [])  # unread, so it only lends its name
+            spare = edit.create(
+                displaced_name(name), edit.catalog.kind("NoOp"), []
+            )  # unread, so it only lends its name
             edit.rename(holder, edit.name(spare))
         edit.rename(node, name)
         self._claimed.add(name)

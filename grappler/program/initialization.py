@@ -44,6 +44,24 @@ def _run_on_loading(meta_graph: Message, graph: Graph) -> list[int]:
     return find_nodes(graph, restoring + init_op_of(meta_graph))
 
 
+def keep_initializers(program: Program, notes: list[str]) -> None:
+    """Before pruning: those of the outputs' tables that neither an init op nor a collection keeps."""
+    module, graph, meta_graph = program.module, program.module.top.graph, program.meta_graph
+    if not has_resources(module, graph, variables=False):
+        return
+    resources, (outputs, fed) = Resources(module, graph, meta_graph), ends_of(program, graph)
+    kept = [*_run_on_loading(meta_graph, graph), *resources.listed, *find_nodes(graph, program.roles.keep), *outputs]
+    done = resources.initialized_by(kept)
+    while tables := [each for each in resources.needed_by(outputs, fed) if each.sort == TABLE and each not in done]:
+        done.update(tables)
+        found = {table: resources.for_a_loader(table) for table in tables}
+        outputs = [node for nodes in found.values() for node in nodes]  # these have needs too
+        program.roles.keep += map(graph.name, outputs)
+        notes += [
+            f"kept {graph.name(nodes[0])!r}, which initializes {table}" for table, nodes in found.items() if nodes
+        ]
+
+
 def ensure_initialization(program: Program, meta_graph: Message, container: Container, notes: list[str]) -> Message:
     """Returns a GraphDef of the nodes to add: the init op that a SavedModel lacks, which `meta_graph` then names.
 

@@ -50,6 +50,7 @@ class Program:
     cuts: dict[str, str] = field(default_factory=dict)  # the placeholder for each tensor of --cut-at
     state: list[State] = field(default_factory=list)
     new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
+    averages: dict[str, str] = field(default_factory=dict)  # for --ema: the checkpoint's key to read in place of each
     is_for_serving: bool = False  # what only training needs is gone
     is_frozen: bool = False
     inference: Inference | None = None
