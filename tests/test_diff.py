@@ -41,7 +41,7 @@ def checkpoint(folder, kernel):
         variable = v1.get_variable("kernel", initializer=noise(4, 3))
         tf.add(floats([None, 4]) @ variable, bias, "y")
         session.run(v1.global_variables_initializer())
-        session.run(variable.assign(kernel))
+        variable.load(kernel, session)
         return v1.train.Saver().save(session, str(folder / "model")) + ".meta"
 
 

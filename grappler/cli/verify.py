@@ -5,6 +5,7 @@ import click
 from grappler.api.options import SPECS, Options
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
+from grappler.errors import MismatchError
 
 MAX_ROWS = 40
 
@@ -12,8 +13,9 @@ MAX_ROWS = 40
 @click.command("verify")
 @click.argument("original")
 @click.argument("optimized")
+@click.option("--locate", is_flag=True, help="If they differ, name the first tensor at which they do.")
 @option_flags(name for name in SPECS if name != "verify")
-def command(original: str, optimized: str, **given: Any) -> None:
+def command(original: str, optimized: str, locate: bool, **given: Any) -> None:
     """Run two models in TensorFlow, with its optimizations off, and compare their outputs.
 
     They may be of different formats. Repeat the options of `optimize` that made the optimized model.
@@ -23,12 +25,20 @@ def command(original: str, optimized: str, **given: Any) -> None:
     Examples:
       grappler verify model.pb out.pb --fetch probs
       grappler verify saved_model/ frozen.pb --inputs images.npz
+      grappler verify model.pb edited.pb --fetch probs --locate
     """
+    from grappler.api.locating import describe_location
     from grappler.api.verifying import compare_models
 
-    verdict = compare_models(original, optimized, Options.of(given))
+    options = Options.of(given)
+    verdict = compare_models(original, optimized, options)
     print_outputs(verdict.to_json())
-    verdict.check()
+    try:
+        verdict.check()
+    except MismatchError:
+        if locate:
+            say(describe_location(original, optimized, options))
+        raise
     say(verdict.summary)
 
 
