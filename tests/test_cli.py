@@ -37,13 +37,14 @@ def test_example_keeps_its_answers(tmp_path):
 
 
 def test_without_fetches_a_hint_lists_likely_outputs(tmp_path):
-    assert "probs, loss" in run_cli("optimize", EXAMPLE, "-o", tmp_path / "out.pb").stderr
+    assert "probs, logits, loss" in run_cli("optimize", EXAMPLE, "-o", tmp_path / "out.pb").stderr
 
 
 def test_inspect():
     summary = json.loads(run_cli("inspect", EXAMPLE, "--json").stdout)
     assert summary["inputs"][0] == {"name": "image", "dtype": "float32", "shape": [None, 6, 6, 1]}
-    assert (summary["likely_outputs"], summary["ops"]["Conv2D"], len(summary["functions"])) == (["probs", "loss"], 1, 1)
+    assert summary["likely_outputs"] == ["probs", "logits", "loss"]
+    assert (summary["ops"]["Conv2D"], len(summary["functions"])) == (1, 1)
     assert summary["weight_bytes"] > 4 * (18 + 24)
     assert "[?, 6, 6, 1]" in run_cli("inspect", EXAMPLE).stdout
 

@@ -11,7 +11,9 @@ from grappler.functions.module import Module
 from grappler.graph.attributes import shape_of_proto
 from grappler.ops.traits import INPUTS, VARIABLES
 from grappler.program import signatures
-from grappler.program.survey import constant_sizes, likely_outputs, plain_shape
+from grappler.program.anatomy import Anatomy
+from grappler.program.guesses import guess_outputs
+from grappler.program.survey import constant_sizes, plain_shape
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 
@@ -61,7 +63,7 @@ def _describe(model: ModelFile, meta_graph: MetaGraph) -> dict[str, Any]:
             }
             for name, kind in inputs
         ],
-        "likely_outputs": likely_outputs(graph),
+        "likely_outputs": guess_outputs(Anatomy(graph, module.library)).ranked,
         "ops": dict(module.count_ops_read().most_common()),
         "functions": {function.name: function.n_nodes_in_data for function in module.functions_read},
         "weight_bytes": constant_bytes + variable_bytes,

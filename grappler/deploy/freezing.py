@@ -23,7 +23,7 @@ from grappler.program import collections, signatures
 from grappler.program.initialization import ends_of
 from grappler.program.program import Program, State
 from grappler.program.resources import ITERATOR, TABLE, find_nodes, resource_name, sort_of
-from grappler.program.survey import hint_at_outputs, plain_shape
+from grappler.program.survey import plain_shape
 from grappler.rewrite.context import Context
 from grappler.rewrite.trace import PassRun
 from grappler.schema import dtypes
@@ -92,7 +92,10 @@ def _keep_what_serves(program: Program, restorations: dict[str, Restoration]) ->
         fetched = set(map(node_name, roles.fetch))
         outputs = {key: names for key, names in outputs.items() if fetched.issuperset(map(node_name, names))}
     if not outputs and not roles.fetch:
-        raise InputError(f"--freeze needs --fetch, since the model has no signature{hint_at_outputs(module.top.graph)}")
+        from grappler.program.guesses import hint_at_outputs
+
+        hint = hint_at_outputs(module.graph_read, module.library)
+        raise InputError(f"--freeze needs --fetch, since the model has no signature{hint}")
     signatures.keep_signatures(meta_graph, outputs)
     if program.source.header.HasField("object_graph_def"):
         objects.name_anonymous_tables(module, ends_of(program, module.top.graph)[0])

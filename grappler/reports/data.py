@@ -6,7 +6,7 @@ from typing import Any
 
 from grappler._version import __version__
 from grappler.program.program import Program
-from grappler.program.survey import hint_at_outputs, list_constants
+from grappler.program.survey import list_constants
 from grappler.rewrite.context import Context
 from grappler.wording import format_bytes
 
@@ -22,7 +22,9 @@ def make_report(programs: list[Program], contexts: list[Context], n_bytes_after:
     constants = [constant for program in programs for constant in list_constants(program.module, N_LARGEST_CONSTANTS)]
     model = programs[0].file
     if unfetched := next((program for program in programs if not program.has_fetches), None):
-        hint = hint_at_outputs(unfetched.module.top.graph)
+        from grappler.program.guesses import hint_at_outputs
+
+        hint = hint_at_outputs(unfetched.module.graph_read, unfetched.module.library)
         model.notes.append(f"no output is known, so every node stays fetchable{hint}")
     return {
         "version": FORMAT_VERSION,
