@@ -142,12 +142,12 @@ cdef bint _has_scope(Span name, const vector[string]& endings) noexcept nogil:
     cdef Py_ssize_t size
     while slash != NULL:
         end = slash
-        while end > start and c"0" <= end[-1] <= c"9":
+        while end > start and c"0" <= (end - 1)[0] <= c"9":
             end -= 1
-        end = end - 1 if start < end < slash and end[-1] == c"_" else slash
+        end = end - 1 if start < end < slash and (end - 1)[0] == c"_" else slash
         for index in range(endings.size()):
             size = endings[index].size()
-            if end - start >= size and end[-1] == endings[index].data()[size - 1]:
+            if end - start >= size and (end - 1)[0] == endings[index].data()[size - 1]:
                 if memcmp(end - size, endings[index].data(), size) == 0:
                     return True
         slash = <const char*> memchr(slash + 1, c"/", start + name.size - slash - 1)

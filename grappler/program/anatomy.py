@@ -19,7 +19,7 @@ from grappler.ops.traits import ENTERS, EXITS, INPUTS, RECEIVES, VARIABLES, op_s
 from grappler.program.columns import Columns, Mask
 from grappler.schema import dtypes
 from grappler_core import queries
-from grappler_core.flags import CONST, MERGE, SWITCH
+from grappler_core.flags import MERGE, SWITCH
 
 # Each gives the next batch of an input pipeline.
 BATCH_READERS = op_set("""IteratorGetNext IteratorGetNextSync OptionalGetValue MultiDeviceIteratorGetNextFromShard
@@ -129,8 +129,7 @@ class Anatomy:
             sources |= self._products & values.after(noise, self._aside) & self._of_variables
         forward = values.after(sources & ~self._aside, self._aside)
         if not (forward & ~nodes.with_ops(INPUTS)).any():
-            forward = values.after(nodes.having(CONST) | nodes.with_ops(VARIABLES | INPUTS) | self._calls, self._aside)
-            forward &= ~self._aside
+            forward = values.after(~values.readers(~nodes.mask()) & ~self._aside, self._aside)
         return forward
 
     @cached_property

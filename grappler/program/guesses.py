@@ -8,17 +8,17 @@ from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.library import Library
 from grappler.graph.core import Graph
 from grappler.ops.traits import EXITS, INPUTS, VARIABLES, op_set
-from grappler.program.anatomy import Anatomy
+from grappler.program.anatomy import BATCH_READERS, Anatomy
 from grappler.program.columns import Mask
 from grappler.schema import dtypes
-from grappler_core.flags import CONST, IDENTITY, MERGE
+from grappler_core.flags import CONST, IDENTITY, MERGE, SWITCH
 
 MAX_LIKELY_OUTPUTS = 20
 MAX_HINTED_OUTPUTS = 5
 MAX_COMPARED = 64  # the bits of a word
 
 _PROBABILITIES = op_set("Softmax Sigmoid")
-_NO_RESULTS = INPUTS | VARIABLES | op_set("ReadVariableOp NoOp _Arg")
+_NO_RESULTS = INPUTS | VARIABLES | BATCH_READERS | op_set("ReadVariableOp NoOp _Arg")
 
 
 class Guess(NamedTuple):
@@ -44,7 +44,7 @@ def guess_outputs(anatomy: Anatomy) -> Guess:
             not anatomy.generated[node],
             bool(scoring[node]),
             -counts[layers[node]].sum(),
-            is_trained[layers[node]].any(),  # a tower for evaluation beats its twin
+            bool(is_trained[layers[node]].any()),  # a tower for evaluation beats its twin
             not _gives_probabilities(graph, node),
             not (anatomy.predictions[node] or anatomy.decisions[node]),
             not graph.has(node, IDENTITY),  # it is there to give a name
@@ -69,8 +69,8 @@ def _ends(anatomy: Anatomy) -> Mask:
     nodes, forward = anatomy.columns, anatomy.forward
     is_read = anatomy.values.read_by(forward | anatomy.writes & ~anatomy.backward)
     ends = forward & ~is_read & ~anatomy.is_nested & ~nodes.with_ops(_NO_RESULTS) & ~nodes.having(CONST)
-    if nodes.graph.kinds_with_ops(VARIABLES):  # a variable's reader computes nothing
-        ends &= ~anatomy.values.readers(nodes.with_ops(VARIABLES | {"ReadVariableOp"})) | ~nodes.with_ops({"Identity"})
+    ends &= ~(nodes.having(IDENTITY) & anatomy.values.readers(nodes.with_ops(VARIABLES | {"ReadVariableOp"})))
+    ends[nodes.inputs_at(1, nodes.having(SWITCH))[1]] = False  # conditions
     return nodes.by_kind(ends, lambda kind: kind.n_inputs is None or bool(kind.output_types))
 
 
