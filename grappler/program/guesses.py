@@ -58,9 +58,13 @@ def guess_outputs(anatomy: Anatomy) -> Guess:
     )
 
 
+def likely_outputs(graph: Graph, library: Library) -> list[str]:
+    return guess_outputs(Anatomy(graph, library)).ranked
+
+
 def hint_at_outputs(graph: Graph, library: Library) -> str:
     """A clause to end a message with, or nothing."""
-    names = guess_outputs(Anatomy(graph, library)).ranked[:MAX_HINTED_OUTPUTS]
+    names = likely_outputs(graph, library)[:MAX_HINTED_OUTPUTS]
     return f"; likely outputs for --fetch: {', '.join(names)}" if names else ""
 
 

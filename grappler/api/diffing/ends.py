@@ -5,8 +5,9 @@ from typing import Any
 from grappler.graph.names import node_name, split_name, tensor_name
 from grappler.ops.traits import INPUTS, PLACEHOLDERS
 from grappler.program import signatures
+from grappler.program.guesses import likely_outputs
 from grappler.program.program import Program
-from grappler.program.survey import likely_outputs, plain_shape
+from grappler.program.survey import plain_shape
 from grappler.schema import dtypes
 
 MAX_GUESSED_OUTPUTS = 10
@@ -40,7 +41,7 @@ class _Ends:
     def _guess(self) -> dict[str, str]:
         graph = self._graph
         if self._side == "outputs":
-            names = likely_outputs(graph)[:MAX_GUESSED_OUTPUTS]
+            names = likely_outputs(graph, self._program.module.library)[:MAX_GUESSED_OUTPUTS]
         else:  # a default that is a string is a saver's file name
             inputs = (node for node in graph.with_ops(INPUTS) if graph.kind(node).output_types)
             names = [
