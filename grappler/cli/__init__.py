@@ -13,6 +13,7 @@ from grappler._version import __version__
 from grappler.cli.display import complain
 from grappler.errors import InputError, MismatchError
 from grappler.formats.termination import bounded_grace, unwinding_on_termination
+from grappler.graph.names import suggest
 
 EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_BUG, EXIT_INTERRUPTED = 1, 2, 3, 130
 
@@ -24,9 +25,11 @@ class _Commands(click.Group):
         return ["optimize", "inspect", "explain", "diff", "verify", "batch"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in self.list_commands(ctx) else None
-        )
+        if cmd_name in (names := self.list_commands(ctx)):
+            return importlib.import_module(f"{__name__}.{cmd_name}").command
+        if not ctx.resilient_parsing and (hint := suggest(cmd_name, names)):
+            ctx.fail(f"No such command {cmd_name!r}{hint}")
+        return None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -6,7 +6,7 @@ from pathlib import Path
 from grappler.errors import InputError
 from grappler.formats import links, prefixes
 from grappler.formats.model import CarriedFile, ModelFile
-from grappler.formats.paths import real_path
+from grappler.formats.paths import missing, real_path
 from grappler.formats.prefixes import VARIABLES_PREFIX
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -49,7 +49,7 @@ def find_graph_file(path: Path, notes: list[str]) -> Path:
         notes.append(f"took {meta}, the graph of the checkpoint {path}")
         return meta
     if not path.exists():
-        raise links.stray_link(path) if path.is_symlink() else InputError(f"{path} does not exist")
+        raise links.stray_link(path) if path.is_symlink() else missing(path)
     return path
 
 

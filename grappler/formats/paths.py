@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from grappler.errors import InputError
+from grappler.graph.names import suggest
 
 GivenPath: TypeAlias = str | os.PathLike[str]
 
@@ -35,3 +36,13 @@ def real_path(path: Path) -> Path:
 
 def ends_in_slash(given: GivenPath) -> bool:
     return os.fspath(given).endswith(("/", os.sep))
+
+
+def missing(path: Path) -> InputError:
+    """The error for a path that does not exist. It offers what lies beside its first part that is wrong."""
+    wrong = next((part for part in (*reversed(path.parents), path) if not os.path.lexists(part)), path)
+    try:
+        beside = sorted(os.listdir(wrong.parent))
+    except OSError:
+        beside = []
+    return InputError(f"{path} does not exist{suggest(wrong.name, beside)}")

@@ -13,6 +13,7 @@ from grappler.formats import detection, folders, text
 from grappler.formats.input_file import STANDARD_INPUT, InputFile
 from grappler.formats.model import GRAPH_DEF_FIELD, META_GRAPHS_FIELD, Container, Format, MetaGraph, ModelFile
 from grappler.formats.paths import STANDARD_STREAM, GivenPath, local_path
+from grappler.graph.names import suggest
 from grappler.schema.messages import Message, message_class, serialize
 from grappler_core.errors import StructureError, WireError
 from grappler_core.wire import split
@@ -125,5 +126,6 @@ def select_meta_graphs(model: ModelFile, tags: list[str] | None) -> list[MetaGra
         return model.meta_graphs
     if chosen := [meta_graph for meta_graph in model.meta_graphs if set(meta_graph.tags) == set(tags)]:
         return chosen[:1]
-    present = " and ".join(repr(",".join(meta_graph.tags)) for meta_graph in model.meta_graphs)
-    raise InputError(f"{model.label} has no MetaGraph with the tags {','.join(tags)!r}; it has {present}")
+    wanted, present = ",".join(tags), [",".join(meta_graph.tags) for meta_graph in model.meta_graphs]
+    hint = f"; it has {' and '.join(map(repr, present))}{suggest(wanted, present)}"
+    raise InputError(f"{model.label} has no MetaGraph with the tags {wanted!r}{hint}")

@@ -10,6 +10,7 @@ from grappler.errors import InputError
 from grappler.formats import folders
 from grappler.formats.model import Container, Format, ModelFile
 from grappler.formats.paths import STANDARD_STREAM, GivenPath, ends_in_slash, local_path, real_path
+from grappler.graph.names import suggest
 
 _BY_SUFFIX = {
     "pb": Format.GRAPHDEF,
@@ -25,7 +26,8 @@ def parse_format(name: str) -> Format:
     key = name.lower().replace("-", "").replace("_", "")
     formats = {format.replace("_", ""): format for format in Format} | _BY_SUFFIX
     if key not in formats:
-        raise InputError(f"unknown format {name!r}; choose from {', '.join(Format)}")
+        hint = suggest(name, map(str, Format)) or f"; choose from {', '.join(Format)}"
+        raise InputError(f"unknown format {name!r}{hint}")
     return formats[key]
 
 

@@ -33,7 +33,7 @@ def TransformGraph(
 
 
 def _texts(given: Iterable[str] | str) -> list[str]:
-    items = [given] if isinstance(given, str | bytes) else list(given)
+    items = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
     if others := [item for item in items if not isinstance(item, str | bytes)]:
         raise InputError(f"inputs, outputs and transforms are strings, not {type(others[0]).__name__}")
     return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]

@@ -16,6 +16,7 @@ from grappler.formats.checkpoint import layout, slices, stored
 from grappler.formats.checkpoint.stored import StoredTensor
 from grappler.formats.checkpoint.table import is_table, read_table
 from grappler.formats.input_file import InputFile
+from grappler.graph.names import suggest
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 
@@ -95,7 +96,7 @@ class Checkpoint:
         Numbers that were stored as just that piece are not copied: their data is a view of the shard.
         """
         if key not in self:
-            raise InputError(f"the checkpoint {self.prefix} has no tensor {key!r}")
+            raise InputError(f"the checkpoint {self.prefix} has no tensor {key!r}{suggest(key, self._keys)}")
         with _explained(f"cannot read {key!r} from the checkpoint {self.prefix}"):
             if key not in self._variables:
                 self._variables[key] = _read_variable(self._table, self._keys[key])
