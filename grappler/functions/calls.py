@@ -95,7 +95,8 @@ def with_functions(
         attrs["output_shapes"] = attr_value("list(shape)", kept)
     if "_read_only_resource_inputs" in attrs:
         offset, old_types = first_argument(kind), kind.input_types
-        slots = {old + offset: new + offset for new, old in enumerate(inputs) if inputs[old] == old_types[old + offset]}
+        unchanged = {index for index, dtype in enumerate(old_types[offset:]) if inputs.get(index) == dtype}
+        slots = {old + offset: new + offset for new, old in enumerate(inputs) if old in unchanged}
         attrs["_read_only_resource_inputs"] = attr_value(
             "list(int)", _renumbered(attrs["_read_only_resource_inputs"].list.i, slots)
         )

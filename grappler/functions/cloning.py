@@ -1,11 +1,13 @@
 """A function with another signature is a new function: others may still call the old one."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 from grappler import protos
 from grappler.functions.function import Function
 from grappler.functions.library import Library
-from grappler.graph.core import Graph
+from grappler.graph.catalog import RESULT_OP
+from grappler.graph.core import Edit, Graph
 from grappler.graph.roles import state_of
 from grappler.schema.messages import Message, serialize
 
@@ -48,6 +50,29 @@ def clone(
     )
     cloned.state, cloned.is_loaded = state_of(graph), True
     return library.add(cloned)
+
+
+def extend(
+    library: Library, function: Function, suffix: str, edit: Edit, arguments: list[int], is_loop_body: bool
+) -> Function:
+    """`function` as `edit` leaves it, with these new nodes as further arguments. A loop's body also returns them."""
+    assert function.body is not None
+    header, body = deepcopy(function.header), function.body
+    returned = []
+    for node in arguments:
+        name, dtype = edit.name(node), edit.dtype((node, 0))
+        header.signature.input_arg.add(name=name, type=dtype)
+        if is_loop_body:
+            header.signature.output_arg.add(name=f"{name}_out", type=dtype)
+            returned.append(edit.create(f"{name}_out_RetVal", edit.catalog.kind(RESULT_OP, T=dtype), [(node, 0)]))
+    wider = Function(function.name, serialize(header), 0)
+    wider.body = replace(
+        body,
+        argument_ids=[*body.argument_ids, *map(edit.name_id, arguments)],
+        result_ids=[*body.result_ids, *map(edit.name_id, returned)],
+    )
+    argument_types, result_types = (dict(enumerate(types)) for types in wider.types)
+    return clone(library, wider, suffix, edit.commit(), argument_types, result_types)
 
 
 def _keep(arg_defs: Message, old: Message, types: dict[int, int]) -> None:
