@@ -1,10 +1,9 @@
-from typing import Any, TypeAlias
+from typing import Any
 
 from grappler_core.edit import Edit
 from grappler_core.graph import Graph
+from grappler_core.sieve import Outline
 from grappler_core.splice import Site
-
-_Ops: TypeAlias = frozenset[str] | None
 
 OP: int
 LOAD: int
@@ -29,15 +28,7 @@ VISIT: int
 
 class Pattern:
     owner: Any
-    def __init__(
-        self,
-        owner: object,
-        ops: frozenset[str],
-        port: int,
-        input_ops: list[tuple[_Ops, _Ops]],
-        steps: list[Any],
-        n_registers: int,
-    ) -> None: ...
+    def __init__(self, owner: object, outline: Outline, port: int, steps: list[Any], n_registers: int) -> None: ...
 
 class Matcher:
     def __init__(

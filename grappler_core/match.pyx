@@ -2,13 +2,14 @@
 
 cimport cython
 from libc.math cimport copysign
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from grappler_core.catalog cimport Catalog, op_of
 from grappler_core.edit cimport Edit, input_of, kind_id_in, kind_in
 from grappler_core.flags cimport CONST
 from grappler_core.graph cimport Graph, first_control, is_constant
+from grappler_core.sieve cimport NO_PART, Sieve
 from grappler_core.splice cimport ALLOWED, Site, Template, check_node, check_site, splice
 from grappler_core.types cimport NONE, Tensor, edge_t, node_t
 
@@ -38,11 +39,6 @@ cpdef enum:
 cdef enum:
     MAX_REWRITES_PER_NODE = 8  # in one run, with those of the nodes that they add
 
-cdef enum:
-    UNSEEN
-    NO_ROOT
-    ROOT
-
 cdef struct Step:
     int32_t code
     int32_t register
@@ -59,19 +55,17 @@ cdef struct Register:
 cdef class Pattern:
     """`steps` are (step, r, n, operand), and end with ACCEPT or VISIT. Register 0 holds output `port` of the root.
 
-    The root has one of `ops`. `input_ops` lists the pairs of op sets that its first two inputs may come from, with
-    None for any op. `owner` is handed back to Python.
+    The steps run only on a node that fits the outline: see sieve.pyx. `owner` is handed back to Python.
     """
 
     cdef vector[Step] steps
     cdef list operands
     cdef int32_t n_registers
     cdef int32_t port
-    cdef frozenset ops
-    cdef list input_ops
+    cdef tuple outline
     cdef readonly object owner
 
-    def __init__(self, owner, frozenset ops not None, int port, list input_ops not None, list steps, int n_registers):
+    def __init__(self, owner, tuple outline not None, int port, list steps, int n_registers):
         for code, register, number, operand in steps:
             last = number + operand - 1 if code == LOAD else number + 1 if code == LOAD_EITHER else 0
             other = number if code in (SAME, SAME_NODE, SAME_ATTRIBUTE, SAME_SHAPE) else 0
@@ -80,14 +74,8 @@ cdef class Pattern:
             self.steps.push_back(Step(code, register, number))
         if self.steps.empty() or self.steps.back().code < ACCEPT:
             raise ValueError("a pattern ends with ACCEPT or VISIT")
-        self.owner, self.ops, self.port, self.input_ops = owner, ops, port, input_ops
+        self.owner, self.outline, self.port = owner, outline, port
         self.operands, self.n_registers = [step[3] for step in steps], n_registers
-
-    cdef bint may_read(self, first, second) except -1:
-        for firsts, seconds in self.input_ops:
-            if (firsts is None or first in firsts) and (seconds is None or second in seconds):
-                return True
-        return False
 
 
 cdef class Matcher:
@@ -98,12 +86,10 @@ cdef class Matcher:
     """
 
     cdef Catalog catalog
-    cdef list patterns
-    cdef frozenset root_ops
+    cdef Sieve sieve
     cdef dict uniform_ops
     cdef dict filling_ops
-    cdef vector[uint8_t] by_op
-    cdef dict candidates  # patterns, by the ops of a node and of its first two inputs
+    cdef vector[int32_t] states  # the sieve's, by node; NONE until it is worked out
     cdef dict templates
     cdef dict first_elements  # by kind
     cdef dict is_uniform  # by kind
@@ -111,9 +97,9 @@ cdef class Matcher:
     cdef vector[int32_t] choices  # the LOAD_EITHER steps that have their other order left
 
     def __init__(self, Catalog catalog not None, list patterns not None, dict uniform_ops, dict filling_ops):
-        self.catalog, self.patterns, self.uniform_ops, self.filling_ops = catalog, patterns, uniform_ops, filling_ops
-        self.root_ops = frozenset().union(*[(<Pattern?> pattern).ops for pattern in patterns])
-        self.candidates, self.templates, self.first_elements, self.is_uniform = {}, {}, {}, {}
+        self.catalog, self.uniform_ops, self.filling_ops = catalog, uniform_ops, filling_ops
+        self.sieve = Sieve(catalog, patterns, [(<Pattern?> pattern).outline for pattern in patterns])
+        self.templates, self.first_elements, self.is_uniform = {}, {}, {}
 
     def make_template(self, owner, kinds, shapes):
         """A Template for the pattern of this owner, or anything else to say why there is none."""
@@ -125,25 +111,6 @@ cdef class Matcher:
 
     # Which patterns to try.
 
-    cdef bint _is_root_op(self, int32_t op) except -1:
-        if <size_t> op >= self.by_op.size():
-            self.by_op.resize(self.catalog.ops.size(), UNSEEN)
-        if self.by_op[op] == UNSEEN:
-            self.by_op[op] = ROOT if self.catalog.op_names[op] in self.root_ops else NO_ROOT
-        return self.by_op[op] == ROOT
-
-    cdef list _patterns_for(self, int32_t op, int32_t first, int32_t second):
-        cdef Pattern pattern
-        cdef int64_t inputs = <int64_t> (first + 1) << 32 | (second + 1)
-        key = op, inputs
-        found = self.candidates.get(key)
-        if found is None:
-            own, first_op, second_op = [None if i == NONE else self.catalog.op_names[i] for i in (op, first, second)]
-            found = self.candidates[key] = [
-                pattern for pattern in self.patterns if own in pattern.ops and pattern.may_read(first_op, second_op)
-            ]
-        return found
-
     def may_match(self, Graph graph not None):
         """Whether it is worth making an Edit."""
         cdef node_t node
@@ -151,15 +118,33 @@ cdef class Matcher:
         cdef int32_t op
         cdef int32_t[2] inputs
         self._check_catalog(graph.catalog)
+        self.states.assign(graph.n_nodes, NO_PART)
         for node in range(graph.n_nodes):
             op = op_of(self.catalog, graph.payloads[node])
-            if self._is_root_op(op):
-                inputs[0] = inputs[1] = NONE
+            if self.sieve.knows(op):
+                inputs[0] = inputs[1] = NO_PART
                 for edge in range(graph.indptr[node], min(graph.indptr[node] + 2, first_control(graph, node))):
-                    inputs[edge - graph.indptr[node]] = op_of(self.catalog, graph.payloads[graph.producers[edge]])
-                if self._patterns_for(op, inputs[0], inputs[1]):
+                    inputs[edge - graph.indptr[node]] = self.states[graph.producers[edge]]
+                self.states[node] = self.sieve.state_of(op, inputs[0], inputs[1])
+                if <list> self.sieve.candidates[self.states[node]]:
                     return True
         return False
+
+    cdef list _candidates(self, Edit edit, node_t node):
+        # For the node as it is now. Recurses only into producers that the edit has added.
+        cdef int32_t slot, op = op_of(self.catalog, edit.nodes[node].payload)
+        cdef int32_t[2] inputs = [NO_PART, NO_PART]
+        cdef node_t producer
+        self.states.resize(edit.nodes.size(), NONE)
+        self.states[node] = NO_PART
+        if not edit.nodes[node].dropped and self.sieve.knows(op):
+            for slot in range(min(2, edit.nodes[node].n_inputs)):
+                producer = input_of(edit, node, slot).node
+                if self.states[producer] == NONE and producer >= edit.graph.n_nodes:
+                    self._candidates(edit, producer)
+                inputs[slot] = max(self.states[producer], NO_PART)
+            self.states[node] = self.sieve.state_of(op, inputs[0], inputs[1])
+        return self.sieve.candidates[self.states[node]]
 
     cdef int _check_catalog(self, Catalog catalog) except -1:
         if catalog is not self.catalog:
@@ -178,8 +163,9 @@ cdef class Matcher:
         cdef node_t start, node, added
         cdef Py_ssize_t limit, n_nodes
         self._check_catalog(edit.catalog)
+        self.states.assign(edit.nodes.size(), NONE)
         for start in range(<node_t> edit.nodes.size()):
-            if not self._is_root_op(op_of(self.catalog, edit.nodes[start].payload)):
+            if not self._candidates(edit, start):
                 continue
             pending.assign(1, start)
             limit = min(budget, len(done) + MAX_REWRITES_PER_NODE)
@@ -193,13 +179,7 @@ cdef class Matcher:
 
     cdef bint _rewrite(self, Edit edit, node_t node, list done) except -1:
         cdef Pattern pattern
-        cdef int32_t slot, op = op_of(self.catalog, edit.nodes[node].payload)
-        cdef int32_t[2] inputs = [NONE, NONE]
-        if edit.nodes[node].dropped or not self._is_root_op(op):
-            return False
-        for slot in range(min(2, edit.nodes[node].n_inputs)):
-            inputs[slot] = op_of(self.catalog, edit.nodes[input_of(edit, node, slot).node].payload)
-        for pattern in self._patterns_for(op, inputs[0], inputs[1]):
+        for pattern in self._candidates(edit, node):
             site = self._match(edit, pattern, node, None)
             if site is not None:
                 splice(edit, site)

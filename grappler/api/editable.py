@@ -100,6 +100,9 @@ class _Functions(Mapping[str, Graph]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
 
 def load(model: Any, **options: Any) -> Program:
     """Read a model, with the options of `optimize`. No pass runs, and no node is decoded until it is looked at.

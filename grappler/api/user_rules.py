@@ -1,6 +1,7 @@
 """The passes that `rules=` and --rules add."""
 
 import runpy
+import threading
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +9,10 @@ from pathlib import Path
 from grappler.errors import InputError, RuleError
 from grappler.passes.table import PASSES
 from grappler.rewrite.rule_set import RuleSet
-from grappler.rewrite.runner import RulePass
+from grappler.rewrite.runner import RulePass, pass_of
+
+_TAKEN = frozenset({"freeze", *(entry.name for entry in PASSES)})
+_RUNNING_A_FILE = threading.RLock()  # runpy swaps entries of sys.modules and sys.argv meanwhile
 
 
 def passes_of(rules: Iterable[object]) -> list[RulePass]:
@@ -20,18 +24,16 @@ def passes_of(rules: Iterable[object]) -> list[RulePass]:
                 raise InputError(f"the option rules takes RuleSets and the paths of files, not {rule_set!r}")
             if rule_sets.setdefault(rule_set.name, rule_set) is not rule_set or rule_set.name in _TAKEN:
                 raise RuleError(f"two passes are named {rule_set.name!r}; give the rule set another name")
-    return [RulePass(rule_set, is_ours=False) for rule_set in rule_sets.values()]
-
-
-_TAKEN = frozenset({"freeze", *(entry.name for entry in PASSES)})
+    return list(map(pass_of, rule_sets.values()))
 
 
 def _read(path: Path) -> list[RuleSet]:
     """This runs the file. Only the user ever names one, and a model never does."""
     if not path.is_file():
-        raise InputError(f"the file of rules {path} does not exist")
+        raise InputError(f"the file of rules {path} {'is no regular file' if path.exists() else 'does not exist'}")
     try:
-        names = runpy.run_path(str(path), run_name="grappler_rules")
+        with _RUNNING_A_FILE:
+            names = runpy.run_path(str(path), run_name="grappler_rules")
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -55,9 +55,12 @@ def _packed(rule_set: Any) -> PackedRules:
 
     from grappler.rewrite.rule_set import rules_of
 
-    homes = {inspect.getmodule(rule.answer) for rule in rules_of(rule_set) if inspect.isfunction(rule.answer)}
+    functions = [getattr(rule.answer, "func", rule.answer) for rule in rules_of(rule_set) if callable(rule.answer)]
+    homes = {
+        module for module in map(inspect.getmodule, functions) if module and module.__name__ != rules_of.__module__
+    }
     with ExitStack() as stack:
-        for module in homes - {None} - {sys.modules.get(name) for name in cloudpickle.list_registry_pickle_by_value()}:
+        for module in homes - {sys.modules.get(name) for name in cloudpickle.list_registry_pickle_by_value()}:
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:

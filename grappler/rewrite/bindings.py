@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from grappler.graph.kinds import Kind
 from grappler.rewrite.expressions import Call, Expression, Literal, Output, Variable
 from grappler.rewrite.patterns import Case
@@ -28,6 +30,18 @@ class Bindings:
     def arguments(self) -> dict[str, Any]:
         """For the rule's function."""
         return {parameter.name: self._argument(parameter) for parameter in self._rule.parameters}
+
+    @property
+    def question(self) -> tuple[object, ...]:
+        """Equal for matches whose arguments are. A kind stands for its array, and a repr tells 0.0 from -0.0."""
+        return self._rule, *(
+            self._kinds[self._register(parameter.variable)] if isinstance(value, np.ndarray) else repr(value)
+            for parameter, value in zip(self._rule.parameters, self.arguments.values(), strict=True)
+        )
+
+    def _register(self, variable: Variable) -> int:
+        case = self._case
+        return case.attributes[variable.name][0] if variable.name in case.attributes else case.places[variable]
 
     def _argument(self, parameter: Parameter) -> Any:
         variable = parameter.variable

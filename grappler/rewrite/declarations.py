@@ -39,7 +39,8 @@ def check_call(op: Op, n_inputs: int, attrs: Sequence[str]) -> None:
     signature = signature_of(op)
     if signature.fixed_n_inputs not in (None, n_inputs):
         names = ", ".join(argument.name for argument in signature.inputs)
-        raise InputError(f"{op} takes {signature.fixed_n_inputs} inputs ({names}), and is given {n_inputs}")
+        wanted = "1 input" if signature.fixed_n_inputs == 1 else f"{signature.fixed_n_inputs} inputs"
+        raise InputError(f"{op} takes {wanted} by position ({names}), and is given {n_inputs}")
     for name in attrs:
         if name not in signature.attr_types:
             hint = suggest(name, signature.attr_types) or f"; it has {', '.join(signature.attr_types) or 'none'}"

@@ -33,13 +33,15 @@ class Edit:
         self._names: dict[str, int | None] = {}  # the new ones, and with None those that were given up
         self._is_open = True
 
-    def replace(self, node: Node | str, expression: Any) -> None:
+    def replace(self, node: Node | Tensor | str, expression: Any) -> None:
         """Make the node compute the expression, or for a node with several outputs a list of them.
 
         It keeps its name, its device and its consumers, and still runs after whatever it had to run after.
         """
         edit, index = self._edit, self._index(node)
         with _blaming(f"cannot replace {edit.name(index)!r}"):
+            if node.port if isinstance(node, Tensor) else isinstance(node, str) and re.search(r":0*[1-9]\d*$", node):
+                raise InputError("a node is replaced whole, so give a list with an expression for each output")
             if edit.has(index, GATES | ARGUMENT | RESULT):
                 raise InputError("it is control flow, or a function's argument or result")
             site = self._site(index, expression, Tensor(self._added, index, 0).dtype or 0)
@@ -135,3 +137,5 @@ def _blaming(action: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{action}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{action}: the expression is nested too deeply; name its parts with add") from None

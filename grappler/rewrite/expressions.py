@@ -37,6 +37,9 @@ class Expression:
     def __rtruediv__(self, other: Any) -> "Call":
         return _DIVIDE(other, self)
 
+    def __pow__(self, other: Any) -> "Call":
+        return op.Pow(self, other)
+
     def __neg__(self) -> "Call":
         return op.Neg(self)
 

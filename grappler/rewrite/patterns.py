@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from grappler.rewrite.values import as_attribute, as_dtype, natural_dtype
 from grappler.schema import dtypes
 from grappler_core import match
 from grappler_core.flags import COMMUTATIVE, GATES
+
+if TYPE_CHECKING:
+    from grappler_core.sieve import Outline
 
 MAX_CASES = 1024  # ways to choose among the alternatives of one pattern
 MAX_NODES = 256  # in one case
@@ -88,19 +91,17 @@ class Case:
             raise InputError(f"it uses {variable.name!r} as an attribute, and its pattern binds it to none")
         return self.attributes[variable.name]
 
-    @property
-    def input_ops(self) -> list[tuple[frozenset[str] | None, frozenset[str] | None]]:
-        """What the root's first two inputs may come from, by which the matcher picks the cases worth trying."""
-        first, second, *_ = [*(self._ops_of(place) for place in self.registers if place.parent == 0), None, None]
-        commutes = any(step[:2] == (match.LOAD_EITHER, 0) for step in self.steps)
-        return [(first, second), (second, first)] if commutes else [(first, second)]
-
-    @staticmethod
-    def _ops_of(place: Register) -> frozenset[str] | None:
-        if isinstance(place.expression, Call):
-            return frozenset(place.expression.op.names)
-        is_any = isinstance(place.expression, Variable) and not place.expression.is_constant
-        return None if is_any else _LITERAL_OPS
+    def outline(self, index: int = 0) -> "Outline":
+        """The ops alone, by which the matcher picks the cases worth trying."""
+        place = self.registers[index]
+        if place.repeats is not None or (isinstance(place.expression, Variable) and not place.expression.is_constant):
+            return None
+        if place.call is None:
+            return _LITERAL_OPS, None, None, False
+        inputs = [self.outline(i) for i, other in enumerate(self.registers) if other.parent == index and other.slot < 2]
+        first, second, *_ = *inputs, None, None
+        commutes = any(step[:2] == (match.LOAD_EITHER, index) for step in self.steps)
+        return frozenset(place.call.op.names), first, second, commutes
 
 
 def compile_pattern(pattern: Expression, conditions: Sequence[Condition]) -> list[Case]:

@@ -5,7 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from grappler.errors import InputError, RuleError
 from grappler.graph.names import suggest
@@ -24,8 +27,8 @@ from grappler.rewrite.expressions import (
     as_expression,
 )
 from grappler.rewrite.patterns import Case, Register, Step, attribute_of, compile_pattern
-from grappler.rewrite.values import natural_dtype
-from grappler.rewrite.views import Node
+from grappler.rewrite.values import PlainShape, natural_dtype
+from grappler.rewrite.views import Node, Tensor
 from grappler.schema.dtypes import Array
 from grappler_core import match
 
@@ -86,8 +89,13 @@ class RuleSet:
         exact: bool = True,
         priority: int = 0,
     ) -> None:
-        """Replace whatever matches the pattern."""
+        """Replace whatever matches the pattern. A bare number stands for a constant of the match's shape."""
+        if isinstance(replacement, int | float | complex):
+            self.rule(pattern, where=where, exact=exact, priority=priority, name=name)(partial(_filled, replacement))
+            return
         with blaming_rule(self, name):
+            if inspect.isfunction(replacement):
+                raise InputError("a function that computes the replacement goes under @RULES.rule(pattern)")
             cases, replacement = _compile(pattern, where, exact), as_expression(replacement)
             for case in cases:
                 _check_replacement(replacement, case)
@@ -101,6 +109,7 @@ class RuleSet:
         By its parameters' names it takes a constant's value (`p`), a bound attribute, or a tensor's `x_shape` or
         `x_dtype`. It must depend on nothing else, since it is called once for all matches that agree in those.
         """
+        self._refuse_bare_decorator(pattern, "rule(pattern)")
 
         def register(function: _Function) -> _Function:
             with blaming_rule(self, rule_name := name or _name_of(function)):
@@ -118,6 +127,8 @@ class RuleSet:
         It answers as a rule's function does, or with a list that has an expression for each output. With `reading`,
         it is given only the nodes that have an input from one of those ops.
         """
+        self._refuse_bare_decorator(ops and ops[0], "visit(op.ConcatV2)")
+        producers = [reading] if isinstance(reading, Op) else list(reading)
 
         def register(function: _Visitor) -> _Visitor:
             with blaming_rule(self, rule_name := name or _name_of(function)):
@@ -129,8 +140,13 @@ class RuleSet:
                 self._append(Rule(rule_name, cases, function, exact, priority, is_visitor=True))
             return function
 
-        producers = list(reading)
         return register
+
+    def _refuse_bare_decorator(self, argument: object, usage: str) -> None:
+        """It would take the function for its argument, and declare nothing."""
+        if inspect.isfunction(argument):
+            with blaming_rule(self, argument.__name__):
+                raise InputError(f"its decorator needs to be told what to match, as in @RULES.{usage}")
 
     def _append(self, rule: Rule) -> None:
         if not isinstance(rule.name, str) or not rule.name:
@@ -154,6 +170,14 @@ def blaming_rule(rule_set: RuleSet, name: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise RuleError(f"the rule {name!r} of {rule_set.name}: {error}") from error.__cause__
+    except RecursionError:
+        raise RuleError(f"the rule {name!r} of {rule_set.name}: its expression is nested too deeply") from None
+
+
+def _filled(value: complex, result_shape: PlainShape) -> Answer:
+    if result_shape is None or None in result_shape:
+        return Decline("its result has an unknown shape")
+    return np.broadcast_to(value, result_shape)  # type: ignore[arg-type]
 
 
 def _name_of(function: Callable[..., Any]) -> str:
@@ -168,22 +192,28 @@ def _compile(pattern: Expression, where: Any, is_exact: bool) -> list[Case]:
     return cases
 
 
-def _check_replacement(expression: Expression, case: Case) -> None:
+def _check_replacement(replacement: Expression, case: Case) -> None:
     """All that does not depend on dtypes, so that a mistake shows even if nothing matches."""
-    if isinstance(expression, Variable) or expression in case.places:
-        case.place_of(expression)
-    elif isinstance(expression, Output):
-        _check_replacement(expression.node, case)
-    elif isinstance(expression, Call) and expression not in case.nodes:
-        check_call(expression.op, len(expression.inputs), list(expression.attrs))
-        for name, value in expression.attrs.items():
-            case.attribute_of(value) if isinstance(value, Variable) else attribute_of(expression, name, value)
-        for argument in expression.inputs:
-            _check_replacement(argument, case)
-    elif isinstance(expression, Literal):
-        natural_dtype(expression.value)
-    elif isinstance(expression, AnyOf | Shared):
-        raise InputError("any_of and shared are for patterns, and have no place in a replacement")
+    pending, seen = [replacement], set()
+    while pending:
+        if (expression := pending.pop()) in seen:
+            continue
+        seen.add(expression)
+        if isinstance(expression, Variable) or expression in case.places:
+            case.place_of(expression)
+        elif isinstance(expression, Output):
+            pending.append(expression.node)
+        elif isinstance(expression, Call) and expression not in case.nodes:
+            check_call(expression.op, len(expression.inputs), list(expression.attrs))
+            for name, value in expression.attrs.items():
+                case.attribute_of(value) if isinstance(value, Variable) else attribute_of(expression, name, value)
+            pending += expression.inputs
+        elif isinstance(expression, Literal):
+            natural_dtype(expression.value)
+        elif isinstance(expression, AnyOf | Shared):
+            raise InputError("any_of and shared are for patterns, and have no place in a replacement")
+        elif isinstance(expression, Tensor):
+            raise InputError("a replacement holds its pattern's variables, and no tensor of a graph")
 
 
 def _parameters(function: Callable[..., Any], cases: list[Case]) -> tuple[Parameter, ...]:

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ class RulePass:
     def patterns(self) -> list[match.Pattern]:
         return [_pattern(rule, case) for rule in rules_of(self.rule_set) for case in rule.cases]
 
-    @property
+    @cached_property
     def declared_ops(self) -> list[Message]:
         ops = {call.op for rule in rules_of(self.rule_set) for case in rule.cases for call in (case.root, *case.nodes)}
         return [signature_of(op).op_def for op in ops if op.declaration]
@@ -108,6 +108,16 @@ class RulePass:
         return {name: reason for name, (_, reason) in found.items()}
 
 
+def pass_of(rule_set: RuleSet) -> RulePass:
+    """For a user's set, which is compiled once for all models, unless it gains rules."""
+    return _compiled(rule_set, len(rules_of(rule_set)))
+
+
+@lru_cache(maxsize=32)
+def _compiled(rule_set: RuleSet, _n_rules: int) -> RulePass:
+    return RulePass(rule_set, is_ours=False)
+
+
 def _nearly_matched(case: Case, index: int, outcome: Any) -> bool:
     return outcome is not None or (index < len(case.steps) and case.steps[index].code >= match.UNSHARED)
 
@@ -120,8 +130,8 @@ def _give_up(context: Context, text: str) -> None:
 
 def _pattern(rule: Rule, case: Case) -> match.Pattern:
     last = Step(match.VISIT, 0) if rule.is_visitor else Step(match.ACCEPT, 0, 0, deciding_registers(rule, case))
-    ops, port, owner = frozenset(case.root.op.names), case.registers[0].port, _Owner(rule.name, rule, case)
-    return match.Pattern(owner, ops, port, case.input_ops, [*case.steps, last], len(case.registers))
+    owner, port = _Owner(rule.name, rule, case), case.registers[0].port
+    return match.Pattern(owner, case.outline(), port, [*case.steps, last], len(case.registers))
 
 
 class _Matcher(match.Matcher):
@@ -129,6 +139,7 @@ class _Matcher(match.Matcher):
         patterns = [pattern for pattern in rules.patterns if context.aggressive or pattern.owner.rule.is_exact]
         super().__init__(context.module.catalog, patterns, UNIFORM_OPS, FILLING_OPS)
         self._rules, self._module = rules, context.module
+        self._answers: dict[tuple[object, ...], Any] = {}
         n_nodes = max(context.module.n_nodes_read, context.module.top.graph.n_nodes)
         self.budget = sys.maxsize if rules.is_ours else MAX_REWRITES + MAX_REWRITES_PER_NODE * n_nodes
 
@@ -136,7 +147,9 @@ class _Matcher(match.Matcher):
         with self._blaming(owner.rule):
             bindings, answer = Bindings(owner.rule, owner.case, kinds, shapes), owner.rule.answer
             if callable(answer):
-                answer = _ask(answer, **bindings.arguments)
+                if (question := bindings.question) not in self._answers:
+                    self._answers[question] = _ask(answer, **bindings.arguments)
+                answer = self._answers[question]
             if answer is None or isinstance(answer, Decline):
                 return answer
             return self._template(bindings.scene(self._module.differentiable), answer, takes_all_outputs=False)

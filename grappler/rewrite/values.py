@@ -129,7 +129,8 @@ def natural_dtype(value: Any) -> int:
     except ValueError:
         array = np.asarray(None)
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
-        raise InputError(f"{value!r} is no tensor, number or array")
+        hint = "; take one of its outputs" * hasattr(value, "outputs")
+        raise InputError(f"{value!r} is no tensor, number or array{hint}")
     if isinstance(value, np.ndarray | np.generic):
         return as_dtype(array.dtype)
     fits_int32 = array.dtype.kind == "i" and np.array_equal(array, array.astype(np.int32))

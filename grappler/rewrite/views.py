@@ -170,11 +170,12 @@ class Graph:
         self._graph = graph
         self._source = Source(graph, lambda: core.Edit(graph, analyze))
 
-    def nodes(self, op: str | Op | Collection[str] | None = None) -> list[Node]:
+    def nodes(self, op: str | Op | Collection[str | Op] | None = None) -> list[Node]:
         """All, or those of this op or of any of these."""
         if op is None:
             return list(self)
-        shown = {op} if isinstance(op, str) else set(op.names if isinstance(op, Op) else op)
+        ops = [op] if isinstance(op, str | Op) else op
+        shown = {name for each in ops for name in (each.names if isinstance(each, Op) else [each])}
         own = shown | {name for name, shown_name in _SHOWN_OPS.items() if shown_name in shown}
         return [Node(self._source, index) for index in self._graph.with_ops(own)]
 
@@ -185,13 +186,19 @@ class Graph:
         return (Node(self._source, index) for index in range(len(self)))
 
     def __contains__(self, name: object) -> bool:
+        if isinstance(name, Node):
+            return name._source is self._source
         return isinstance(name, str) and self._graph.find(name) is not None
 
     def __getitem__(self, name: str | int) -> Node:
         """By its name or its index."""
         if isinstance(name, int | np.integer):
             return Node(self._source, range(len(self))[name])
+        if not isinstance(name, str):
+            raise UnknownNode(f"a node is looked up by its name or its index, not by {name!r}")
         if (index := self._graph.find(name)) is None:
+            if (parts := name.rpartition(":"))[0] in self and parts[2].isdecimal():
+                raise UnknownNode(f"{name!r} is a tensor; write graph[{parts[0]!r}].outputs[{parts[2]}]")
             raise UnknownNode(f"unknown node {name!r}{suggest(name, map(self._graph.name, range(len(self))))}")
         return Node(self._source, index)
 

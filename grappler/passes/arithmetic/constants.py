@@ -1,20 +1,23 @@
 """Binary ops with an operand of all zeros or all ones."""
 
-from functools import partial
-
-import numpy as np
-
-from grappler.passes.arithmetic.table import COMMON_TYPES, DROPS, RULES, USES_A_LITERAL, x
-from grappler.rewrite.language import RESULT, Decline, any_of, dtype, op, same_shape
-from grappler.rewrite.rule_set import Answer
-from grappler.rewrite.values import PlainShape
+from grappler.passes.arithmetic.table import (
+    COMMON_TYPES,
+    DROPS,
+    DROPS_A_NEUTRAL,
+    RULES,
+    USES_A_LITERAL,
+    USES_A_SHAPE,
+    x,
+)
+from grappler.rewrite.language import RESULT, any_of, dtype, op, same_shape
 from grappler.schema.dtypes import BOOL, FLOATS, INTEGERS
 
-RULES.add("drop_one", any_of(x * 1, x / 1, op.LogicalAnd(x, True)), x, priority=DROPS)
-RULES.add("drop_one", op.FloorDiv(x, 1), x, where=dtype(x, INTEGERS), priority=DROPS)
+RULES.add("drop_one", any_of(x * 1, x / 1, op.LogicalAnd(x, True)), x, priority=DROPS_A_NEUTRAL)
+RULES.add("drop_one", op.FloorDiv(x, 1), x, where=dtype(x, INTEGERS), priority=DROPS_A_NEUTRAL)
 
 # -0.0 + 0.0 is 0.0, so a float's zero has to have the right sign. An integer's has none.
-RULES.add("drop_zero", any_of(x + -0.0, x - 0.0, op.BiasAdd(x, -0.0), op.LogicalOr(x, False)), x, priority=DROPS)
+unchanged = any_of(x + -0.0, x - 0.0, op.BiasAdd(x, -0.0), op.LogicalOr(x, False))
+RULES.add("drop_zero", unchanged, x, priority=DROPS_A_NEUTRAL)
 RULES.add(
     "drop_zero_of_either_sign",
     any_of(x + 0.0, x - -0.0, op.BiasAdd(x, 0.0)),
@@ -29,13 +32,6 @@ is_common = dtype(x, COMMON_TYPES)
 RULES.add("negate_instead_of_multiplying", x * -1, -x, where=is_common, priority=USES_A_LITERAL)
 RULES.add("negate_instead_of_subtracting", zero - x, -x, where=is_common, exact=False, priority=USES_A_LITERAL)
 
-
-def _filled(result_shape: PlainShape, value: bool) -> Answer:
-    if result_shape is None or None in result_shape:
-        return Decline("its result has an unknown shape")
-    return np.broadcast_to(value, result_shape)  # type: ignore[arg-type]
-
-
 for name, pattern, absorber, types, exact in (
     ("absorb_operand", x * zero, zero, INTEGERS, True),
     ("absorb_operand", op.LogicalAnd(x, false), false, [BOOL], True),
@@ -44,6 +40,4 @@ for name, pattern, absorber, types, exact in (
 ):
     is_typed = dtype(x, types)
     RULES.add(name, pattern, absorber, where=is_typed & same_shape(absorber, RESULT), exact=exact, priority=DROPS)
-    RULES.rule(pattern, name=name, where=is_typed, exact=exact, priority=USES_A_LITERAL)(
-        partial(_filled, value=absorber is true)
-    )
+    RULES.add(name, pattern, absorber is true, where=is_typed, exact=exact, priority=USES_A_SHAPE)

@@ -1,6 +1,6 @@
 """Comparisons, choices and boolean ops."""
 
-from grappler.passes.arithmetic.table import COMMON_FLOATS, COMMON_TYPES, DROPS, RULES, x, y, z
+from grappler.passes.arithmetic.table import COMMON_FLOATS, COMMON_TYPES, RULES, x, y, z
 from grappler.rewrite.language import dtype, op, shared
 from grappler.schema.dtypes import BOOL, INT32, INT64, STRING
 
@@ -24,4 +24,4 @@ for select in (op.Select, op.SelectV2):
 
 # The whole gradient went to one of the two, so it stays the same.
 for choose in (op.Maximum, op.Minimum, op.LogicalAnd, op.LogicalOr):
-    RULES.add("drop_choice_between_equals", choose(x, x), x, priority=DROPS)
+    RULES.add("drop_choice_between_equals", choose(x, x), x)

@@ -1,6 +1,6 @@
 """Chains of ops that change a shape and move no element."""
 
-from grappler.passes.arithmetic.table import DROPS, RULES, a, x, y, z
+from grappler.passes.arithmetic.table import DROPS, RULES, USES_A_SHAPE, a, x, y, z
 from grappler.rewrite.language import RESULT, Decline, any_of, op, same_shape, shared, tensors
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.values import PlainShape
@@ -19,11 +19,11 @@ def cancel_squeeze_and_expansion(a: Array, axes: tuple[int, ...]) -> Answer:
     return x if a.size == 1 and axes == (a.item(),) else None
 
 
-reshaped_twice = any_of(op.Squeeze(reshaped), op.ExpandDims(reshaped, z))
-RULES.add("reshape_once", reshaped_twice, x, where=same_shape(x, RESULT))
+there_and_back = any_of(op.Squeeze(reshaped), op.ExpandDims(any_of(op.Reshape(x, y), op.Squeeze(x)), z))
+RULES.add("reshape_once", there_and_back, x, where=same_shape(x, RESULT), priority=USES_A_SHAPE)
 
 
-@RULES.rule(reshaped_twice)
+@RULES.rule(any_of(op.Squeeze(reshaped), op.ExpandDims(reshaped, z)))
 def reshape_once(result_shape: PlainShape) -> Answer:
     if result_shape is None:
         return None

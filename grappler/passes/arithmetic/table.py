@@ -9,7 +9,7 @@ x, y, z = tensors("x y z")
 a, b = constants("a b")
 
 # Priorities, for rules that can match one node: x * 1 had better go than be regrouped with another constant.
-DROPS, USES_A_LITERAL, REGROUPS, FLATTENS = 4, 3, 2, 1
+DROPS_A_NEUTRAL, DROPS, USES_A_LITERAL, USES_A_SHAPE, REGROUPS, FLATTENS = 6, 5, 4, 3, 2, 1
 
 # Every arithmetic op has had CPU kernels for these. Complex numbers obey fewer identities: inf * (1+0j) holds a NaN.
 COMMON_FLOATS = (dtypes.HALF, dtypes.FLOAT, dtypes.DOUBLE)

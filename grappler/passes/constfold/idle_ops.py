@@ -1,9 +1,5 @@
 """Ops that known shapes and values leave with nothing to do, or with less."""
 
-from functools import partial
-
-import numpy as np
-
 from grappler.ops.groups import REDUCTIONS
 from grappler.rewrite.conditions import computed
 from grappler.rewrite.language import RESULT, Decline, RuleSet, any_of, constants, dtype, op, same_shape, tensors
@@ -64,16 +60,8 @@ def _if_each_axis_has_size_one(axes: Array, x_shape: PlainShape) -> Answer:
     return x if all(-len(sizes) <= axis < len(sizes) and sizes[axis] == 1 for axis in axes.flat) else None
 
 
-def _filled(value: int, result_shape: PlainShape) -> Answer:
-    if result_shape is None or None in result_shape:
-        return Decline("its input has an unknown shape")
-    return np.broadcast_to(value, result_shape)  # type: ignore[arg-type]
-
-
 for value, like in enumerate((op.ZerosLike, op.OnesLike)):
-    RULES.rule(like(x), name="fill_known_shape", where=dtype(x, BOOL, INTEGERS, FLOATS, COMPLEXES))(
-        partial(_filled, value)
-    )
+    RULES.add("fill_known_shape", like(x), value, where=dtype(x, BOOL, INTEGERS, FLOATS, COMPLEXES))
 
 
 @RULES.visit(op.ConcatV2)

@@ -1,0 +1,69 @@
+"""What a hundred more rules cost if they never match."""
+
+import gc
+import itertools
+import time
+
+import pytest
+
+import grappler
+from benchmarks import workloads
+from grappler.rules import RuleSet, constants, op, tensors
+
+N_RULES = 100
+MAX_SHARE = 0.1  # of the default pipeline's time
+
+
+def idle_rules():
+    """Rooted at the commonest ops. A third fail at once, a third on an op deep down, and a third on a constant."""
+    x, y, z = tensors("x y z")
+    (p,) = constants("p")
+    roots = [op.Relu, op.Tanh, op.Sigmoid, lambda t: t * y, lambda t: t + y, lambda t: op.BiasAdd(t, y)]
+    middles = [op.Relu, lambda t: t + z, lambda t: t * p, lambda t: op.MatMul(t, z), lambda t: op.Relu(t + z)]
+    rare_ops = itertools.cycle([op.Lgamma, op.Atanh, op.Sinh, op.Digamma, op.Asin, op.Tan, op.Erfinv])
+    shapes = itertools.cycle(itertools.product(middles, roots))
+    rules = RuleSet("idle")
+    for index, (middle, root) in zip(range(N_RULES), shapes, strict=False):
+        if (kind := index * 3 // N_RULES) == 0:
+            pattern = root(next(rare_ops)(x))
+        elif kind == 1:
+            pattern = root(middle(op.Relu(next(rare_ops)(x))))
+        else:
+            pattern = root(middle(x + (1234.5 + index)))
+        rules.add(f"idle_{index}", pattern, x)
+    return rules
+
+
+def synthetic(_folder):
+    return workloads.residual(100_000), {"fetch": ["out"]}
+
+
+def resnet(folder):
+    keras = pytest.importorskip("tf_keras")
+    keras.applications.ResNet50(weights=None).save(folder / "resnet", include_optimizer=False)
+    return folder / "resnet", {"freeze": True}
+
+
+def cpu_seconds(work):
+    gc.collect()
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+@pytest.mark.parametrize("make", [synthetic, resnet])
+def test_rules_that_never_match(benchmark, make, tmp_path):
+    (model, options), rules = make(tmp_path), idle_rules()
+
+    def run(*rule_sets):
+        return grappler.optimize(model, rules=rule_sets, **options)
+
+    report = benchmark.pedantic(run, [rules]).report
+    runs = [entry for entry in report["passes"] if entry["name"] == rules.name]
+    assert runs and not any(entry["rules"] for entry in runs)
+    assert report["nodes_after"] < report["nodes_before"]
+    # In turns, so that both meet the same load.
+    times = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(15)]
+    without, with_rules = map(min, zip(*times, strict=True))
+    benchmark.extra_info.update(cpu_seconds=without, with_rules=with_rules, share=with_rules / without - 1)
+    assert with_rules < without * (1 + MAX_SHARE)
