@@ -24,7 +24,8 @@ _MADE_BY_US = {"Edit", "Graph", "Node", "Program", "Result", "Tensor"}  # so the
 def parameters(path, function) -> Iterator[str]:
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = f"{position}: " * (parameter.kind < parameter.KEYWORD_ONLY)
-        yield f"{path}({place}{parameter.replace(annotation=parameter.empty)})"
+        default = getattr(getattr(parameter.default, "DESCRIPTOR", None), "name", parameter.default)
+        yield f"{path}({place}{parameter.replace(annotation=parameter.empty, default=default)})"
     required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
     yield f"{path} requires {sum(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in required)}"
 
@@ -37,7 +38,7 @@ def facts_of(path, value) -> Iterator[str]:
         yield from parameters(path, value)
     else:
         yield path
-    if inspect.isclass(value) and value.__module__.startswith("grappler.") and not issubclass(value, Exception):
+    if inspect.isclass(value) and str(value.__module__).startswith("grappler.") and not issubclass(value, Exception):
         if value.__name__ not in _MADE_BY_US:
             yield from parameters(path, value)
         if dataclasses.is_dataclass(value):

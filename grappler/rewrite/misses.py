@@ -57,8 +57,9 @@ def _describe_step(edit: Edit, case: Case, step: Step, tensors: list[Tensor]) ->
             literal, value = case.registers[step.register].expression, edit.constant(tensor)
             assert isinstance(literal, Literal)
             found = _a(op) if value is None else value.item() if value.size == 1 else "other values"
-            is_close = step.code == match.LITERAL and isinstance(found, float) and not literal.is_approximate
-            hint = " (see about)" if is_close and 0 < abs(found - literal.value) < abs(found) / 100 else ""
+            is_number = step.code == match.LITERAL and not literal.is_approximate
+            is_close = is_number and isinstance(found, float) and 0 < abs(found - literal.value) < abs(found) / 100
+            hint = " (see about)" if is_close else ""
             return f"wanted {'about ' * literal.is_approximate}{literal.value} at {name}, found {found}{hint}"
         case match.ATTRIBUTE:
             attribute, wanted = step.operand
