@@ -16,11 +16,11 @@ class _Looker(match.Matcher):
 
 def find(pattern: Expression, tensor: Tensor) -> dict[Expression, Tensor] | None:
     """The tensor of each variable and subpattern, if `tensor` is what the pattern stands for."""
-    source, ops = tensor._source, frozenset({tensor.node.op})
+    source = tensor._source
     for case in compile_pattern(pattern, ()):
         if tensor.node.op in case.root.op.names and tensor.port == case.registers[0].port:
             steps = [*case.steps, Step(match.VISIT, 0)]
-            compiled = match.Pattern(None, ops, tensor.port, [], steps, len(case.registers))
+            compiled = match.Pattern(None, case.outline(), tensor.port, steps, len(case.registers))
             looker = _Looker(source.edit.catalog, [], UNIFORM_OPS, FILLING_OPS)
             if (miss := looker.probe(source.edit, compiled, tensor.node.index)) and miss[0] == len(case.steps):
                 return {part: Tensor(source, *miss[1][register]) for part, register in case.places.items()}
