@@ -17,14 +17,14 @@ from support.extra_passes import optimize_with
 v1 = tf.compat.v1
 N_STEPS, N_FEATURES, N_UNITS = 100, 128, 64
 
-FUNCTIONAL = LoopPass(makes_blocks=False, hoists=False, unrolled_steps=1)
-HOISTED = replace(FUNCTIONAL, hoists=True)
-UNROLLED = replace(HOISTED, unrolled_steps=LoopPass().unrolled_steps)
+UNROLLED = LoopPass(makes_blocks=False)
+FUNCTIONAL = replace(UNROLLED, unrolled_steps=1)
+HOISTED = replace(FUNCTIONAL, keeps_functional=False)
 # By rule: the layer, whether it is masked, and the passes without and with the rule.
 ROWS = {
-    "keep_loop_functional": ("GRU", False, (), (FUNCTIONAL,)),
-    "hoist_out_of_loop": ("GRU", False, (FUNCTIONAL,), (HOISTED,)),
-    "unroll_loop": ("GRU", False, (HOISTED,), (UNROLLED,)),
+    "hoist_out_of_loop": ("GRU", False, (), (HOISTED,)),
+    "keep_loop_functional": ("GRU", False, (HOISTED,), (FUNCTIONAL,)),
+    "unroll_loop": ("GRU", False, (FUNCTIONAL,), (UNROLLED,)),
     "make_block_lstm": ("LSTM", False, (UNROLLED, PASSES[1]), PASSES),
     "make_block_lstm-masked": ("LSTM", True, (UNROLLED, PASSES[1]), PASSES),
 }
@@ -67,5 +67,4 @@ def test_rewrite_pays(row, benchmark, tmp_path):
     benchmark(after, x)
     speed_up = statistics.median(cpu_seconds(before, x) / cpu_seconds(after, x) for _ in range(9))
     benchmark.extra_info["speed_up"] = speed_up
-    print(f"\n{row}: {speed_up:.2f}x")
     assert speed_up > 1

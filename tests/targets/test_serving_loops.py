@@ -77,15 +77,16 @@ def test_a_block_starts_from_the_given_state(version):
     [
         lambda layers: layers.LSTM(4, activation="relu", return_sequences=True),
         lambda layers: layers.GRU(4, return_sequences=True, return_state=True),
+        lambda layers: layers.GRU(4, reset_after=False),
         lambda layers: layers.SimpleRNN(4),
     ],
-    ids=["relu_lstm", "gru", "simple"],
+    ids=["relu_lstm", "gru", "old_gru", "simple"],
 )
 def test_another_cell_is_hoisted_and_unrolled(version, make):
     feeds = masked_feeds(*(np.tile(MASKS, 2)[:, :n_steps] for n_steps in (1, 3, 4, 9)))
     optimized = compare_layer(make(version.layers), feeds, mask=lambda given: given["mask"])
     assert not optimized.ops["BlockLSTMV2"]
-    assert optimized.rules["hoist_out_of_loop"] == optimized.rules["unroll_loop"] == 1
+    assert optimized.rules["hoist_out_of_loop"] and optimized.rules["unroll_loop"] == 1
     assert b"_lower_using" not in optimized.result.to_bytes()
 
 
@@ -155,6 +156,19 @@ def test_invariant_work_leaves_the_loop():
 def test_what_may_fail_stays_in_a_loop_that_may_not_run():
     optimized = compare_loop(lambda x, n: repeat(n, lambda i, h: h + ops.GatherV2(params=x, indices=9, axis=0), x), [0])
     assert not optimized.rules["hoist_out_of_loop"]
+
+
+@pytest.mark.parametrize(("row", "n_hoisted"), [(1, 1), (9, 0)])
+def test_a_slice_of_the_weights_leaves_the_loop_if_it_works(row, n_hoisted):
+    def build(x, n):
+        def step(i, h, weights):
+            one = {"begin": [row], "end": [row + 1], "strides": [1], "shrink_axis_mask": 1}
+            return i + 1, h * ops.StridedSlice(input=tf.identity(weights), **one), weights
+
+        shapes = [tf.TensorShape([]), tf.TensorShape(None), tf.TensorShape(None)]
+        return tf.while_loop(lambda i, *_: i < n, step, [0, x, tf.constant(noise(2, 4))], shapes)[1]
+
+    assert compare_loop(build, [0, 3] if n_hoisted else [0]).rules["hoist_out_of_loop"] == n_hoisted
 
 
 def test_a_loop_with_a_side_effect_is_left_alone():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from grappler.functions.library import Library
 from grappler.graph.core import Edit, Graph
 from grappler.ops.traits import WHILES
 from grappler.rewrite.context import Context
@@ -29,6 +30,7 @@ class LoopPass:
     name: str = "serving_loops"
     makes_blocks: bool = True
     hoists: bool = True
+    keeps_functional: bool = True
     unrolled_steps: int = UNROLLED_STEPS
 
     def run(self, graph: Graph, context: Context) -> Graph:
@@ -40,20 +42,15 @@ class LoopPass:
         steps: dict[str, Callable[[Loop], int]] = {}
         if self.hoists:
             steps["hoist_out_of_loop"] = partial(hoist, edit, module=module)
+        if self.keeps_functional:
+            steps["keep_loop_functional"] = partial(_keep_functional, edit, library=module.library)
         if self.unrolled_steps > 1:
             steps["unroll_loop"] = partial(unroll, edit, library=module.library, factor=self.unrolled_steps)
         for loop in _loops(edit, context):
-            # Lowered to Switches, steps that do not depend on each other run side by side. Those loops stay so.
-            if loop.is_recurrent and _keep_functional(edit, loop.node.index, context):
-                _count(edit, context, loop, "keep_loop_functional")
-            elif name := next((name for name, step in steps.items() if step(loop)), None):
-                _count(edit, context, loop, name)
+            if name := next((name for name, step in steps.items() if step(loop)), None):
+                context.trace.hits[name] += 1
+                context.trace.changed(edit, loop.node.index, f"is rewritten by {name}")
         return edit.commit()
-
-
-def _count(edit: Edit, context: Context, loop: Loop, name: str) -> None:
-    context.trace.hits[name] += 1
-    context.trace.changed(edit, loop.node.index, f"is rewritten by {name}")
 
 
 def _loops(edit: Edit, context: Context) -> Iterator[Loop]:
@@ -65,10 +62,11 @@ def _loops(edit: Edit, context: Context) -> Iterator[Loop]:
             yield loop
 
 
-def _keep_functional(edit: Edit, node: int, context: Context) -> bool:
-    if _LOWERING not in edit.attrs(node):
+def _keep_functional(edit: Edit, loop: Loop, library: Library) -> bool:
+    """TensorFlow lowers a loop to Switches, so that independent steps run side by side. Others only pay for that."""
+    if not loop.is_recurrent or _LOWERING not in edit.attrs(node := loop.node.index):
         return False
-    edit.rewrite(node, context.module.library.settle(edit.catalog.modified(edit.kind(node), without=[_LOWERING])))
+    edit.rewrite(node, library.settle(edit.catalog.modified(edit.kind(node), without=[_LOWERING])))
     return True
 
 
