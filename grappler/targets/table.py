@@ -18,9 +18,12 @@ class Target:
     restores_weights: bool = False  # large constants go into a checkpoint, once the passes are done
 
 
-def target_named(name: str) -> Target:
-    """InputError if there is none."""
+def check_target_name(name: str) -> str:
     if name not in TARGET_NAMES:
         hint = suggest(name, TARGET_NAMES) or f"; choose from {', '.join(TARGET_NAMES)}"
         raise InputError(f"unknown target {name!r}{hint}")
+    return name
+
+
+def target_named(name: str) -> Target:
     return importlib.import_module(f"grappler.targets.{name}").TARGET  # on first use: its rules take time to load
