@@ -44,8 +44,7 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
     if options.clear_devices:
         from grappler.deploy.devices import clear_devices
 
-        program.mark_roles()
-        clear_devices(program.module)
+        clear_devices(program)
     if program.meta_graph.HasField("object_graph_def"):
         if options.cut_at or options.bind or options.shape:
             context.trace.notes.append(_ONLY_FOR_SERVING.format("inputs"))

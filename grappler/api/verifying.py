@@ -80,15 +80,22 @@ def _request_of(model: Any, options: Options) -> Request:
 def _completed(request: Request, programs: list[Program]) -> Request:
     """With the choices that the programs were made under, where the caller repeats none."""
     first = programs[0]
+    roles = first.first_roles or first.roles
     kept = signatures.serving_keys(first.meta_graph)
     is_trimmed = first.is_for_serving and set(kept) < set(signatures.serving_keys(first.source.header))
     is_one_of_many = len(programs) < len(first.file.meta_graphs)
     return replace(
         request,
-        fetch=request.fetch or tuple(first.roles.fetch),
-        feed=request.feed or tuple(first.roles.feed),
+        fetch=request.fetch or tuple(roles.fetch),
+        feed=request.feed or tuple(roles.feed),
         tags=request.tags or (tuple(first.source.tags) if is_one_of_many else None),
         signature=request.signature or (tuple(kept) if is_trimmed else ()),
         checkpoint=request.checkpoint or first.checkpoint,
         cut_at=request.cut_at or tuple(first.cuts),
+        rename=request.rename or first.new_names,
+        freeze=first.is_frozen,
+        inference=request.inference or first.inference is not None,
+        ema=request.ema or bool(first.averages),
+        state_as_io=request.state_as_io or first.has_state_as_io,
+        clear_devices=request.clear_devices or first.is_unplaced,
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from grappler.functions.module import Module
 from grappler.graph.core import Edit, Graph
+from grappler.program.program import Program
 from grappler.schema.messages import serialize
 from grappler_core.flags import COLOCATED
 
@@ -43,7 +44,9 @@ def note_foreign_devices(module: Module, notes: list[str]) -> None:
         )
 
 
-def clear_devices(module: Module) -> None:
+def clear_devices(program: Program) -> None:
+    program.mark_roles()  # which tells the functions that will be written
+    module, program.is_unplaced = program.module, True
     module.top.graph = _cleared(module.top.graph)
     for function in module.functions():
         if function.body is not None:

@@ -1,6 +1,7 @@
 """--rename: new names for inputs and outputs, as nodes and as the keys of signatures."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import NamedTuple
 
 from grappler.deploy.naming import node_name_for
@@ -57,6 +58,7 @@ def rename_ends(program: Program, names: Mapping[str, str]) -> None:
     for old, tensor in tensors.items():
         if by_tensor.setdefault(tensor, names[old]) != names[old]:
             raise InputError(f"--rename gives {tensor!r} two names, {by_tensor[tensor]!r} and {names[old]!r}")
+    program.first_roles, program.new_names = program.first_roles or deepcopy(program.roles), dict(names)
     _rename_tensors(program, by_tensor)
     _rename_keys(program.meta_graph, {key: names[old] for old in names for key in keys[old]})
 

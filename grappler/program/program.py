@@ -51,6 +51,10 @@ class Program:
     state: list[State] = field(default_factory=list)
     new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
     averages: dict[str, str] = field(default_factory=dict)  # for --ema: the checkpoint's key to read in place of each
+    first_roles: Roles | None = None  # before --rename or --state-as-io changed them
+    new_names: dict[str, str] = field(default_factory=dict)  # those of --rename
+    has_state_as_io: bool = False
+    is_unplaced: bool = False  # by --clear-devices
     is_for_serving: bool = False  # what only training needs is gone
     is_frozen: bool = False
     inference: Inference | None = None

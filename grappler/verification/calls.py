@@ -13,7 +13,9 @@ from grappler.program import collections, signatures
 from grappler.schema.messages import Message
 from grappler.verification.ends import find_ends
 from grappler.verification.loaders.base import Call
+from grappler.verification.names import NewNames
 from grappler.verification.request import Request
+from grappler.verification.state import StatePair, find_racing_outputs, find_state_pairs
 from grappler.verification.subject import Subject, draws_random_numbers
 from grappler_core.flags import FETCHABLE
 
@@ -30,6 +32,8 @@ class GraphCall(Call):
     prefix: str = ""  # of a signature's labels
     reads_assets: bool = False  # in the original, so that a session must be fed their paths
     variables: list[str] = field(default_factory=list)  # compared afterwards, when the call is made for its effects
+    state: dict[str, StatePair] = field(default_factory=dict)  # by variable; the optimized model's is fed back
+    racing: list[str] = field(default_factory=list)  # outputs to compute first, as their values are otherwise open
 
 
 def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> list[GraphCall]:
@@ -39,48 +43,62 @@ def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Ma
     chosen = _copy(original.meta_graph)
     if request.signature:
         signatures.keep_signatures(chosen, request.signature)
-    counterpart = optimized.meta_graph
-    if optimized.container is Container.GRAPH_DEF:
-        counterpart = optimized.reported or _signatures_of_file(chosen, original, optimized)
+    names = NewNames(chosen, request.rename)
+    if optimized.container is not Container.GRAPH_DEF:
+        counterpart = names.under_old_keys(optimized.meta_graph)
+    elif optimized.reported is not None:
+        counterpart = names.under_old_keys(optimized.reported)
+    else:
+        counterpart = _signatures_of_file(chosen, original, optimized, names)
 
     if request.fetch:
-        calls = [_call_by_names(request.fetch, optimized)]
+        calls = [_call_by_names(request.fetch, optimized, names)]
     elif keys := signatures.serving_keys(chosen):
         calls = [_call_of_signature(key, chosen, counterpart, original, optimized, len(keys) > 1) for key in keys]
     else:
-        calls = _calls_without_signatures(original, optimized)
+        calls = _calls_without_signatures(original, optimized, names)
     if not calls and not original.has_objects:
         raise InputError(f"no output of {original.label} is known; name some with --fetch")
-    renamed = dict(pair[::-1] for call in calls for pair in call.optimized_inputs)
+    renamed = names.tensors | dict(pair[::-1] for call in calls for pair in call.optimized_inputs)
     renamed |= {tensor_name(name): placeholder for name, placeholder in cuts.items()}
     for call in calls:
         _add_inputs(call, original, optimized, [*request.feed, *cuts], renamed)
         needed = original.needed([*call.outputs.values(), *original.init_ops])
         call.may_be_random = draws_random_numbers(original.nodes(needed))
+        needed = original.needed(call.outputs.values(), {*call.inputs.values()})
+        call.racing = find_racing_outputs(original, call.outputs, needed)
+        if request.state_as_io:
+            signature = counterpart.signature_def.get(call.signature, protos.SignatureDef())
+            pairs = find_state_pairs(original, optimized, call.signature, signature, request.rename)
+            call.state = {name: pairs[name] for name in needed if name in pairs}
+            call.variables += call.state
         if lacking := [label for label in call.outputs if label not in call.optimized_outputs]:
             option = "--signature" if call.signature else "--fetch"
             call.labels, call.fault = lacking, f"the optimized model lacks it; {option} says what to compare"
     return calls
 
 
-def find_cuts(optimized: Subject, names: tuple[str, ...]) -> dict[str, str]:
+def find_cuts(optimized: Subject, names: tuple[str, ...], new_names: Mapping[str, str] | None = None) -> dict[str, str]:
     """The placeholders that --cut-at made for these tensors."""
-    spare = {name: "{}_{}:0".format(*split_name(name)) for name in names}
-    return {
-        name: spare[name] if optimized.op(spare[name]) in PLACEHOLDERS else f"{node_name(name)}:0" for name in names
-    }
+    renamed, cuts = {tensor_name(old): f"{new}:0" for old, new in (new_names or {}).items()}, {}
+    for name in names:
+        spare, own = (renamed.get(each, each) for each in ("{}_{}:0".format(*split_name(name)), f"{node_name(name)}:0"))
+        cuts[name] = renamed.get(tensor_name(name)) or (spare if optimized.op(spare) in PLACEHOLDERS else own)
+    return cuts
 
 
 def _copy(meta_graph: Message) -> Message:
     return protos.MetaGraphDef(signature_def=dict(meta_graph.signature_def))
 
 
-def _signatures_of_file(meta_graph: Message, original: Subject, optimized: Subject) -> Message:
+def _signatures_of_file(meta_graph: Message, original: Subject, optimized: Subject, names: NewNames) -> Message:
     """For an optimized model that has none: it keeps the original's names, unless --freeze named it after the keys."""
     if not (keys := signatures.serving_keys(meta_graph)):
         return meta_graph
     keyed, first = _copy(meta_graph), meta_graph.signature_def[keys[0]]
     name_after_keys(keyed, original.graph.marked(everywhere=FETCHABLE), ())
+    if names.given:
+        return max(map(names.with_new_nodes, (keyed, meta_graph)), key=lambda each: _count_present(each, optimized))
     outputs = signatures.tensors_of(keyed.signature_def[keys[0]].outputs).values()
     if any(optimized.has(name) and not original.has(name) for name in outputs):
         return keyed
@@ -88,20 +106,30 @@ def _signatures_of_file(meta_graph: Message, original: Subject, optimized: Subje
     return keyed if all(map(optimized.has, outputs)) and not all(map(optimized.has, old_names)) else meta_graph
 
 
-def _calls_without_signatures(original: Subject, optimized: Subject) -> list[GraphCall]:
+def _count_present(meta_graph: Message, subject: Subject) -> int:
+    sides = (signatures.tensors_by_key(meta_graph, side) for side in ("inputs", "outputs"))
+    return sum(subject.has(name) for tensors in sides for name in tensors.values())
+
+
+def _calls_without_signatures(original: Subject, optimized: Subject, new_names: NewNames) -> list[GraphCall]:
     """The fetches that we recorded in the optimized model, or the train_op and the ends that survive, or all ends."""
-    recorded = signatures.tensors_by_key(optimized.meta_graph, "outputs").values()
+    old_names = {new: old for old, new in new_names.tensors.items()}
+    recorded = [
+        old_names.get(name, name) for name in signatures.tensors_by_key(optimized.meta_graph, "outputs").values()
+    ]
     if names := tuple(filter(original.has, recorded)):
-        return [_call_by_names(names, optimized)]
+        return [_call_by_names(names, optimized, new_names)]
     calls, ends = [], find_ends(original)
     train_ops = (name for key in collections.TRAIN_KEYS for name in collections.node_list(original.meta_graph, key))
     if names := tuple(filter(original.has, train_ops)):
         surviving = set(find_ends(optimized)).difference(names)
-        calls, ends = [_call_by_names(names, optimized)], [name for name in ends if name in surviving]
-    return [*calls, *(_call_by_names((name,), optimized, is_optional=True) for name in ends)]
+        calls, ends = [_call_by_names(names, optimized, new_names)], [name for name in ends if name in surviving]
+    return [*calls, *(_call_by_names((name,), optimized, new_names, is_optional=True) for name in ends)]
 
 
-def _call_by_names(names: tuple[str, ...], optimized: Subject, is_optional: bool = False) -> GraphCall:
+def _call_by_names(
+    names: tuple[str, ...], optimized: Subject, new_names: NewNames, is_optional: bool = False
+) -> GraphCall:
     outputs = {name: tensor_name(name) for name in names}
     return GraphCall(
         name=", ".join(outputs),
@@ -109,7 +137,7 @@ def _call_by_names(names: tuple[str, ...], optimized: Subject, is_optional: bool
         is_optional=is_optional,
         outputs=outputs,
         inputs={},
-        optimized_outputs={name: tensor for name, tensor in outputs.items() if optimized.has(tensor)},
+        optimized_outputs={name: tensor for name in names if optimized.has(tensor := new_names.tensor(name))},
         optimized_inputs=[],
     )
 
@@ -132,7 +160,7 @@ def _call_of_signature(
     }
     outputs, their_outputs = tensors(meta_graph, "outputs", prefix), tensors(counterpart, "outputs", prefix)
     dangling = [label for label, name in their_inputs.items() if label in inputs and not optimized.has(name)]
-    has_fault = dangling and counterpart is optimized.meta_graph
+    has_fault = dangling and optimized.container is not Container.GRAPH_DEF
     return GraphCall(
         name=key,
         labels=list(outputs),

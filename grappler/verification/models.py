@@ -1,6 +1,7 @@
 """Two model files: which of their MetaGraphs stand for each other."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from grappler.errors import InputError
@@ -11,6 +12,7 @@ from grappler.program.program import Program
 from grappler.verification.calls import find_cuts
 from grappler.verification.comparison import Comparison, Status
 from grappler.verification.pair import Pair
+from grappler.verification.reference import Reference
 from grappler.verification.request import Request
 from grappler.verification.runtime import quiet_tensorflow
 from grappler.verification.subject import Subject
@@ -37,18 +39,21 @@ def verify_models(
         ]
     for meta_graph in chosen:
         (other,) = select_meta_graphs(optimized, meta_graph.tags if len(optimized.meta_graphs) > 1 else None)
-        before = replace(Subject.of(original, meta_graph, request.checkpoint), extra_init_ops=request.init_ops)
         after = replace(Subject.of(optimized, other), extra_init_ops=request.init_ops)
         if after.container is Container.META_GRAPH and after.checkpoint is None:
-            after.checkpoint = before.checkpoint  # a .meta file is restored from the checkpoint that it came with
-        cuts = find_cuts(after, request.cut_at)
+            # A .meta file is restored from the checkpoint that it came with.
+            after.checkpoint = Subject.of(original, meta_graph, request.checkpoint).checkpoint
+        cuts = find_cuts(after, request.cut_at, request.rename)
         if programs:
             program = next((each for each in programs if each.source.tags == meta_graph.tags), programs[0])
             after.learn_from(program)
             cuts = program.cuts
-        pair = Pair(before, after, request, cuts)
-        with quiet_tensorflow():
-            pair.run()
+        with ExitStack() as files:
+            reference = Reference(original, meta_graph, request, files)
+            pair = Pair(reference.subject, after, reference.request, cuts)
+            pair.notes += reference.notes
+            with quiet_tensorflow():
+                pair.run()
         verdict.add(pair, _prefix(meta_graph) if len(chosen) > 1 else "")
     return verdict
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+from grappler.deploy.devices import foreign_devices
 from grappler.errors import InputError
 from grappler.formats.model import Container
 from grappler.ops.traits import VARIABLES
@@ -23,6 +24,7 @@ from grappler.verification.loaders.sessions import (
     SessionLoader,
     loaders_of,
 )
+from grappler.verification.names import NewNames
 from grappler.verification.request import Request
 from grappler.verification.saved_objects import FunctionCall
 from grappler.verification.subject import Subject, draws_random_numbers
@@ -47,14 +49,37 @@ class Pair:
     def run(self) -> None:
         with ExitStack() as files:
             experiment = self._run_sessions(files)
+            self._check_promises()
             # A difference settles it, and only a session can stop a broken model that never ends.
             if self._are_saved_models and all(row.status is not Status.DIFFERS for row in self.comparisons):
                 self._run_objects(experiment, files)
 
+    def _check_promises(self) -> None:
+        """What the options promise besides equal answers, and how those were compared."""
+        # The sessions here place a node elsewhere if its device is missing, and a plain one does not.
+        if self.request.clear_devices and (devices := foreign_devices(self.optimized.module)):
+            detail = f"the optimized model is still pinned to {devices[0]!r}"
+            self.comparisons.append(Comparison("devices", Status.DIFFERS, detail))
+        if self.request.rename:
+            pairs = ", ".join(f"{old!r} with {new!r}" for old, new in self.request.rename.items())
+            self.notes.append(f"renamed tensors were matched: {pairs}")
+        if any(call.state for call in self._calls):
+            self.notes.append(
+                "both models ran several steps in a session, the optimized one with its state's outputs fed back; "
+                "those were compared with the original's variables after each step"
+            )
+        if racing := [label for call in self._calls for label in call.racing]:
+            self.notes.append(
+                f"outputs such as {racing[0]!r} read variables that others write in no fixed order, "
+                "so they were computed first, in a run of their own"
+            )
+
     def _is_for_serving(self) -> bool:
         """Whether the optimized model gave up being trainable, as --freeze and --signature make it."""
-        if self.request.signature or self.optimized.is_for_serving is not None:
-            return bool(self.request.signature or self.optimized.is_for_serving)
+        if self.request.signature or self.request.inference:
+            return True
+        if self.optimized.is_for_serving is not None:
+            return self.optimized.is_for_serving
         if self.optimized.has_objects:
             return bool(self._functions) and not saved_objects.function_calls(self.optimized)
         before, after = (len(subject.graph.with_ops(VARIABLES)) for subject in (self.original, self.optimized))
@@ -141,12 +166,16 @@ class Pair:
         self.notes.append(f"{loader} cannot load the original, so it was not tried on the optimized model: {failure}")
 
     def _run_objects(self, sessions: Experiment[GraphCall] | None, files: ExitStack) -> None:
+        # This loader can feed the original no inner tensor, and the optimized model no state.
+        has_same_calls = not (self.request.cut_at or self.request.feed or self.original.is_rewritten)
         calls = [
             saved_objects.signature_call(self.original, call, sessions.feeds(call))
             for call in self._calls
-            # This loader can feed the original no inner tensor.
-            if call.signature and sessions and sessions.feeds(call) and not (self.request.cut_at or self.request.feed)
+            if call.signature and sessions and sessions.feeds(call) and has_same_calls and not call.state
         ]
+        names = NewNames(self.original.meta_graph, self.request.rename)
+        for call in () if self.optimized.has_objects else calls:  # objects keep their keys
+            call.new_inputs, call.new_outputs = (names.of_signature(call.name, side) for side in ("inputs", "outputs"))
         calls += self._functions
         for call in calls:
             call.may_be_random |= draws_random_numbers(self.original.function_nodes(call.functions))

@@ -18,6 +18,12 @@ class Request:
     cut_at: tuple[str, ...]
     bind: Mapping[str, Any]
     shape: Mapping[str, Any]
+    rename: Mapping[str, str]
+    freeze: bool
+    inference: bool
+    ema: bool
+    state_as_io: bool
+    clear_devices: bool
     inputs: Path | Mapping[str, Any] | None
     tolerance: float | None
     allow_side_effects: bool

@@ -23,6 +23,9 @@ class FunctionCall(Call):
     prefix: str  # of its outputs' labels
     functions: list[str]  # those of the original's library that it may run
     feeds: list[Values] = field(default_factory=list)  # by argument; those that served in a session
+    new_inputs: dict[str, str] = field(default_factory=dict)  # the optimized model's key for each that it renames
+    new_outputs: dict[str, str] = field(default_factory=dict)
+    racing: list[str] = field(default_factory=list)  # outputs that have no fixed value within one call
 
     @property
     def is_signature(self) -> bool:
@@ -112,6 +115,7 @@ def signature_call(subject: Subject, call: GraphCall, feeds: list[Values]) -> Fu
     return FunctionCall(
         name=call.name,
         labels=call.labels,
+        racing=call.racing,
         is_optional=True,
         may_be_random=call.may_be_random,
         path=path,

@@ -35,6 +35,8 @@ class Subject:
     checkpoint: Path | None = None
     folder: Path | None = None  # of a SavedModel
     extra_init_ops: tuple[str, ...] = ()
+    is_unplaced: bool = False  # it runs without its devices and colocation
+    is_rewritten: bool = False  # its serving graph no longer does what its saved functions do
     # What only the Program that it was written from can tell.
     is_frozen: bool = False
     is_for_serving: bool | None = None

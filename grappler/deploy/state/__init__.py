@@ -1,5 +1,6 @@
 """--state-as-io: the caller keeps a model's state. Each written variable becomes an input and an output."""
 
+from copy import deepcopy
 from functools import cached_property
 
 from grappler.deploy import initializers
@@ -43,6 +44,7 @@ def make_state_io(program: Program, notes: list[str]) -> None:
     if not (written := _written_variables(program, outputs)):
         notes.append("--state-as-io changed nothing, since the outputs write no variable")
         return
+    program.first_roles, program.has_state_as_io = deepcopy(program.roles), True
     converter = _Converter(program, graph, outputs, written)
     for key, nodes in groups.items():
         converter.add_ends(key, nodes)

@@ -61,7 +61,12 @@ class Objects:
             function = self._function(call.path)
             inputs, (args, kwargs) = self._arguments(call, function, feed)
             if call.kind is Kind.OUTPUT:
-                return _labelled(function(*args, **kwargs), call.prefix)
+                outputs = function(*args, **kwargs)
+                if self._loader.original is not None and call.new_outputs:
+                    outputs = outputs | {old: outputs.get(new) for old, new in call.new_outputs.items()}
+                return {
+                    label: value for label, value in _labelled(outputs, call.prefix).items() if label not in call.racing
+                }
             with self._undoing_writes() as written:
                 if call.kind is Kind.GRADIENT:
                     sources = inputs | {name: value for name, value in self._variables.items() if value.trainable}
@@ -78,7 +83,8 @@ class Objects:
         args, kwargs = tf.nest.pack_sequence_as(structure, list(values.values()))
         if call.is_signature:  # freezing drops an input that is bound, or that nothing reads
             taken = _leaves(_parameters(function))
-            args, kwargs = (), {name: value for name, value in values.items() if name in taken}
+            keys = {} if self._loader.original is None else call.new_inputs
+            args, kwargs = (), {key: value for name, value in values.items() if (key := keys.get(name, name)) in taken}
         return {f"input {name}": value for name, value in values.items() if isinstance(value, tf.Tensor)}, (
             args,
             kwargs,

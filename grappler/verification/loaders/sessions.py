@@ -210,13 +210,23 @@ def loaders_of(subject: Subject) -> tuple[type[SessionLoader], ...]:
     return LOADERS[_FIRST_LOADER[subject.container] :]
 
 
+def _label_of(variable: str) -> str:
+    return f"variable {variable}"
+
+
 class Session:
     def __init__(self, loader: SessionLoader, raw: Any) -> None:
         self._loader, self.raw = loader, raw
+        # What --state-as-io leaves to the caller, by variable. It starts from the inputs' defaults, or else as seeded.
+        original = loader.original
+        self._state: Values = (
+            {} if original is None else {name: original.first_values[name] for name in original.filled}
+        )
 
     def find_feeds(self, call: GraphCall) -> list[Values]:
         loader = self._loader
-        return find_feeds(call, loader.given, loader.subject, self._tensor, lambda feed: self._outputs(call, feed))
+        feeds = find_feeds(call, loader.given, loader.subject, self._tensor, lambda feed: self._outputs(call, feed))
+        return feeds * 2 if call.state else feeds
 
     def run(self, call: GraphCall, feed: Values) -> Answer:
         if self._loader.original is not None:
@@ -227,7 +237,7 @@ class Session:
             with running():
                 return gradients.condensed(self.raw.run(tensors, self._feed(feed, call.reads_assets)))
         answer = self._outputs(call, feed)
-        return answer | {f"variable {name}": value for name, value in self.read(call.variables).items()}
+        return answer | {_label_of(name): value for name, value in self.read(call.variables).items()}
 
     def read(self, names: Iterable[str]) -> Values:
         """Those of these variables that have a value."""
@@ -256,10 +266,16 @@ class Session:
         }
 
     def _outputs(self, call: GraphCall, feed: Values) -> Answer:
+        pairs = {} if self._loader.original is None else call.state
+        state = {pair.input: self._state[name] for name, pair in pairs.items() if name in self._state}
+        outputs = self._loader.outputs(call) | {_label_of(name): pair.output for name, pair in pairs.items()}
         with running():
-            fetches = {label: self._fetch(name) for label, name in self._loader.outputs(call).items()}
-            values = self.raw.run(fetches, self._feed(feed, call.reads_assets))
-        return {label: None if value is None else as_array(value) for label, value in values.items()}
+            fetches = {label: self._fetch(name) for label, name in outputs.items()}
+            fed = self._feed(feed | state, call.reads_assets)
+            first = {label: fetches.pop(label) for label in call.racing if label in fetches}
+            values = self.raw.run(first, fed) | self.raw.run(fetches, fed)
+        self._state |= {name: as_array(values[_label_of(name)]) for name in pairs}
+        return {label: None if values[label] is None else as_array(values[label]) for label in outputs}
 
     def _fetch(self, name: str) -> Any:
         """A node without outputs is just run, and so is one that gives a handle."""

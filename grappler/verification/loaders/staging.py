@@ -18,6 +18,12 @@ def staged_meta_graph(subject: Subject) -> Message:
     meta_graph.CopyFrom(subject.meta_graph)
     meta_graph.graph_def.CopyFrom(subject.graph_def)
     switch_off_optimization(meta_graph.graph_def)
+    if subject.is_unplaced:
+        graph_def = meta_graph.graph_def
+        for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+            for node in nodes:
+                node.device = ""
+                node.attr.pop("_class", None)
     return meta_graph
 
 
