@@ -46,6 +46,12 @@ class Result:
     @cached_property
     def report(self) -> dict[str, Any]:
         """What was done, as `--report` writes it in JSON."""
+        from grappler.reports.data import report_costs
+
+        return self._brief_report | {"costs": report_costs(self._programs[0], self._contexts[0])}
+
+    @cached_property
+    def _brief_report(self) -> dict[str, Any]:
         from grappler.reports.data import make_report
 
         self._source.check_unchanged()
@@ -114,6 +120,16 @@ class Result:
 
                 check_fit(program, program.checkpoint)
         return model
+
+
+def brief_report(result: Result) -> dict[str, Any]:
+    """The report without the costs, which take a shape analysis."""
+    return result._brief_report
+
+
+def rehearse_saving(result: Result, format: Format) -> None:
+    """Raises whatever saving would find wrong with the model, and writes nothing."""
+    result._package(format)
 
 
 def save_as(result: Result, path: GivenPath, format: str | None, force: bool) -> None:

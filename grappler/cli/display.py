@@ -1,7 +1,7 @@
 """Terminal output. Names come from models, so no text is ever read as markup or control codes."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from grappler.rewrite.trace import Progress
 
 PIPED_WIDTH = 10_000  # so that no cell wraps
+MAX_PADDED_WIDTH = 80
 
 
 def say(text: str = "") -> None:
@@ -25,6 +26,21 @@ def say(text: str = "") -> None:
 
 def complain(level: str, text: str) -> None:
     click.echo(f"{level}: {printable(text)}", err=True)
+
+
+def print_advice(heading: str, command: str, remarks: Sequence[str]) -> None:
+    """The command comes last and on a line of its own, to be copied whole."""
+    say(f"{heading} ({'; '.join(remarks)}):" if remarks else f"{heading}:")
+    say(f"  {command}")
+
+
+def print_columns(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int] = ()) -> None:
+    """A plain table that never wraps a line, and is quick with any number of them."""
+    lines = [headers, *([printable(cell) for cell in row] for row in rows)]
+    widths = [min(max(map(len, column)), MAX_PADDED_WIDTH) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (c.rjust(w) if i in numeric else c.ljust(w) for i, (c, w) in enumerate(zip(line, widths, strict=True)))
+        say("  ".join(cells).rstrip())
 
 
 def print_table(

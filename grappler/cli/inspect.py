@@ -4,8 +4,10 @@ from typing import Any
 import click
 
 from grappler.api.inspection import inspect
-from grappler.cli.display import complain, print_table, say
+from grappler.api.outline import LEARNING_PHASE, PIPELINE
+from grappler.cli.display import complain, print_advice, print_columns, print_table, say
 from grappler.cli.flags import option_flags
+from grappler.reports.data import cost_rows
 from grappler.wording import format_bytes, format_shape
 
 MAX_ROWS = 30
@@ -14,14 +16,17 @@ MAX_ROWS = 30
 @click.command("inspect")
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print all of it, as JSON.")
-@option_flags(["tags"])
+@click.option("--nodes", is_flag=True, help="List each node's op, dtype, shape, parameters and FLOPs.")
+@click.option("--match", metavar="GLOB", help="List only the nodes whose name matches, such as '*/conv*'.")
+@option_flags(["tags", "shape"])
 def command(model: str, as_json: bool, **given: Any) -> None:
-    """Show a model's format, signatures, inputs, likely outputs, ops, functions and weights.
+    """Show a model's format, signatures, inputs, likely outputs, ops, weights and costs, and a command for it.
 
     \b
     Examples:
       grappler inspect model.pb
       grappler inspect saved_model/ --json
+      grappler inspect model.pb --nodes --match 'block1/*' --shape input=1,224,224,3
     """
     summary = inspect(model, **given)
     for note in summary["notes"]:
@@ -32,6 +37,9 @@ def command(model: str, as_json: bool, **given: Any) -> None:
     say(f"{summary['path']}: {summary['format']}, {format_bytes(summary['bytes'])}")
     for meta_graph in [summary, *summary["other_meta_graphs"]]:
         _print_meta_graph(meta_graph)
+    if suggestion := summary["suggestion"]:
+        say()
+        print_advice("to make it a model for inference", suggestion["command"], suggestion["remarks"])
 
 
 def _print_meta_graph(summary: dict[str, Any]) -> None:
@@ -41,6 +49,14 @@ def _print_meta_graph(summary: dict[str, Any]) -> None:
     say(f"nodes: {summary['nodes']:,}, of which {sum(functions.values()):,} in {len(functions):,} functions")
     constants, variables = format_bytes(summary["constant_bytes"]), format_bytes(summary["variable_bytes"])
     say(f"weights: {constants} in constants, {variables} in variables")
+    for label, figure, remark in cost_rows(summary["costs"]):
+        say(f"{label}: {figure} ({remark})" if remark else f"{label}: {figure}")
+    if "node_list" in summary:
+        say()
+        headers = "name", "op", "dtype", "shape", "parameters", "FLOPs"
+        print_columns(headers, map(_node_cells, summary["node_list"]), numeric=(4, 5))
+        return
+    say(f"likely inputs: {', '.join(map(_describe_input, summary['likely_inputs'])) or 'none'}")
     say(f"likely outputs: {', '.join(summary['likely_outputs']) or 'none'}")
     signature_rows = [
         (signature, side.removesuffix("s"), key, *_tensor_cells(tensor))
@@ -52,6 +68,17 @@ def _print_meta_graph(summary: dict[str, Any]) -> None:
     _print_section(("input", "dtype", "shape"), [_tensor_cells(tensor) for tensor in summary["inputs"]])
     _print_section(("op", "nodes"), list(summary["ops"].items()))
     _print_section(("function", "nodes"), sorted(summary["functions"].items(), key=lambda row: -row[1]))
+
+
+def _describe_input(entry: dict[str, Any]) -> str:
+    remarks = {PIPELINE: " (of an input pipeline: cut here)", LEARNING_PHASE: " (learning phase)"}
+    return f"{entry['name']}{remarks.get(entry['role'], '')}"
+
+
+def _node_cells(node: dict[str, Any]) -> tuple[str, ...]:
+    counts = ("?" if count is None else f"{count:,}" for count in (node["parameters"], node["flops"]))
+    result = (node["dtype"], format_shape(node["shape"])) if node["dtype"] else ("-", "-")
+    return node["name"], node["op"], *result, *counts
 
 
 def _tensor_cells(tensor: dict[str, Any]) -> tuple[str, str, str]:

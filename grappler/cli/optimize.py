@@ -1,5 +1,6 @@
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,9 @@ import click
 
 from grappler.api.optimization import run
 from grappler.api.options import Options
-from grappler.api.result import save_as
-from grappler.cli.display import complain, print_table, progress_line, say
+from grappler.api.result import brief_report, save_as
+from grappler.cli import EXIT_BAD_INPUT
+from grappler.cli.display import complain, print_advice, print_table, progress_line, say
 from grappler.cli.flags import option_flags
 from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
@@ -50,16 +52,37 @@ def command(model: str, output: str, force: bool, report_to: str | None, **given
     options = Options.of(given | {"format": target.format})
     target.check(force)
     report_path = None if report_to is None else _report_path(report_to, [model, output, options.config])
-    with progress_line() as progress:
-        result = run(model, options, progress)
-        report = result.report  # before saving, which may replace the input
-    save_as(result, output, given["format"], force)
+    with _advising(model, output, given | {"force": force, "report": report_to}):
+        with progress_line() as progress:
+            result = run(model, options, progress)
+            # Before saving, which may replace the input.
+            report = result.report if report_path else brief_report(result)
+        save_as(result, output, given["format"], force)
     if report_path is not None:
         atomic.discard_leftovers(report_path)
         write_report(report, report_path)
     with redirect_stdout(sys.stderr if target.path is None else sys.stdout):
         _print_report(report)
         say(f"wrote {'to ' * target.is_stream}{target.label}")
+
+
+@contextmanager
+def _advising(model: str, output: str, given: dict[str, Any]) -> Iterator[None]:
+    """Ends a refusal with a command that works, if there is one."""
+    try:
+        yield
+    except InputError as error:
+        from grappler.api.advice import Command, advise_after_refusal
+
+        complain("error", str(error))
+        refused = Command(model, output, {name: value for name, value in given.items() if value})
+        with progress_line() as progress:
+            progress("looking for a command that works")
+            advice = advise_after_refusal(refused)
+        if advice is not None:
+            with redirect_stdout(sys.stderr):
+                print_advice("try", advice.command, advice.remarks)
+        raise click.exceptions.Exit(EXIT_BAD_INPUT) from None
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.ops.costs import PRODUCTS
 from grappler.ops.groups import ADDS
-from grappler.ops.traits import ENTERS, EXITS, INPUTS, RECEIVES, VARIABLES, op_set
+from grappler.ops.traits import ENTERS, EXITS, INPUTS, RECEIVES, VARIABLES, WHILES, op_set
 from grappler.program.columns import Columns, Mask
 from grappler.schema import dtypes
 from grappler_core import queries
@@ -77,8 +78,11 @@ class Anatomy:
         return {kind.id: self._count_ops_run(kind) for kind in self.columns.graph.kinds_having(USES_FUNCTION)}
 
     def _calls_running(self, ops: re.Pattern[str] | frozenset[str]) -> Mask:
-        test = ops.search if isinstance(ops, re.Pattern) else ops.__contains__
-        return self.columns.by_kind(self._calls, lambda kind: any(map(test, self._ops_by_call[kind.id])))
+        return self.columns.by_kind(self._calls, lambda kind: any(map(_test_of(ops), self._ops_by_call[kind.id])))
+
+    def running(self, ops: re.Pattern[str] | frozenset[str]) -> Mask:
+        """The nodes with such an op, and the calls that run one."""
+        return self.columns.where_op(_test_of(ops)) | self._calls_running(ops)
 
     @cached_property
     def training_calls(self) -> Mask:
@@ -91,7 +95,8 @@ class Anatomy:
         nodes = self.columns
         gradients = nodes.where_op(_GRADIENT_OPS.search) & ~nodes.with_ops({"StopGradient"})
         gradients |= queries.in_scope_ending(nodes.graph, _GRADIENT_SCOPES)
-        return self.values.after(gradients | nodes.where_op(_UPDATES.search))
+        # A forward loop takes the lists in which it saves values for its gradient.
+        return self.values.after(gradients | nodes.where_op(_UPDATES.search), nodes.with_ops(WHILES))
 
     @cached_property
     def trains(self) -> bool:
@@ -104,7 +109,7 @@ class Anatomy:
 
     @cached_property
     def _aside(self) -> Mask:
-        saving = self.columns.where_op(_SAVING.search) | self._calls_running(_SAVING)
+        saving = self.running(_SAVING)
         names_a_file = self.values.before(saving) & self.columns.with_ops(INPUTS)
         names_a_file = self.columns.by_kind(names_a_file, lambda kind: kind.output_type(0) == dtypes.STRING)
         watchers = self.values.after(saving | names_a_file | self.columns.where_op(_WATCHERS.search))
@@ -116,7 +121,7 @@ class Anatomy:
 
     @cached_property
     def _products(self) -> Mask:
-        return self.columns.with_ops(_LAYERS) | self._calls_running(_LAYERS)
+        return self.running(_LAYERS)
 
     @cached_property
     def forward(self) -> Mask:
@@ -205,7 +210,8 @@ class Anatomy:
             return nodes.mask()
         # A loss flattens its logits, and keeps the argument of a logarithm from zero.
         preparing = nodes.with_ops({"Reshape"}) & values.read_by(nodes.with_ops(_LOSSES))
-        preparing |= nodes.with_ops(ADDS | {"Sub"}) & values.read_by(nodes.with_ops(_LOGARITHMS))
+        shifts = self._head & nodes.with_ops(ADDS | {"Sub"}) & values.readers(~self.forward)
+        preparing |= values.before(nodes.with_ops(_LOGARITHMS), ~shifts)
         preparing |= nodes.with_ops({"Mul", "Sub"}) & values.read_by(self.scoring) & self._in_sigmoid_loss
         preparing = self._head & (preparing | nodes.with_ops(_PREPARATIONS)) | self.is_nested
         scored = values.before(self.scoring) & self._learned & ~self.scoring
@@ -246,6 +252,10 @@ class Anatomy:
     def _shared(weights_of: NDArray[np.int64]) -> Mask:
         is_shared: Mask = np.bincount(weights_of)[weights_of] > 1
         return is_shared
+
+
+def _test_of(ops: re.Pattern[str] | frozenset[str]) -> Callable[[str], object]:
+    return ops.search if isinstance(ops, re.Pattern) else ops.__contains__
 
 
 def _is_setting(kind: Kind) -> bool:

@@ -104,10 +104,12 @@ def _together(anatomy: Anatomy, ranked: list[int], layers: dict[int, Mask]) -> l
         # Someone exported this for inference. While it has variables, it also has what they left unused.
         if graph.kinds_with_ops(VARIABLES):
             others = [n for n in others if not (layers[n] <= layers[first]).all() or (layers[n] == layers[first]).all()]
+            others = [node for node in others if graph.has(node, IDENTITY) or not graph.has(first, IDENTITY)]
         return [first, *(node for node in others if graph.op(node) not in EXITS)]
     chosen, covered = [first], layers[first].copy()
-    for node in others:
-        if (layers[node] & covered).any() and (layers[node] & ~covered).any():  # another head on the same trunk
+    is_scored = anatomy.values.before(anatomy.scoring)[anatomy.layers]
+    for node in others:  # another head has the same trunk, and trained layers of its own
+        if (layers[node] & covered).any() and (layers[node] & ~covered & is_scored).any():
             chosen.append(node)
             covered |= layers[node]
     return chosen

@@ -1,15 +1,19 @@
-"""Nodes and time by pass, in SVG. Each run of a pass is a row, so many runs make it longer, not denser."""
+"""Bar charts in SVG. Each run of a pass, or each layer, is a row, so many make a chart longer, not denser."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from grappler.reports.data import format_large
 from grappler.reports.markup import Element, tag
 from grappler.reports.parts import format_count, format_seconds
+from grappler.wording import format_shape
 
 WIDTH, ROW_HEIGHT, BAR_HEIGHT = 960, 21, 13
 # Where the columns lie: bars and names by their left edge, numbers by their right.
 NAME_X, NODE_BAR_X, NODES_X, CHANGE_X, TIME_BAR_X = 46, 265, 675, 750, 780
 NODE_BAR_WIDTH, TIME_BAR_WIDTH = 340, 110
+OP_X, SHAPE_X, FLOPS_BAR_X, FLOPS_X, FLOPS_BAR_WIDTH = 370, 530, 665, 900, 170
+MAX_NAME_CHARS, MAX_CELL_CHARS = 50, 21
 
 
 def pass_chart(runs: list[dict[str, Any]]) -> Element:
@@ -50,6 +54,33 @@ def _cells(run: dict[str, Any], node_width: float, second_width: float) -> Itera
         yield _number(f"{after - before:+,}", CHANGE_X, "fewer" if after < before else "more")
     yield _bar("time", TIME_BAR_X, run["seconds"] * second_width)
     yield _number(format_seconds(run["seconds"]), WIDTH)
+
+
+def layer_chart(costs: dict[str, Any]) -> Element:
+    layers, total_flops = costs["heaviest"], costs["flops"]
+    titles = _label("node", 0), _label("op", OP_X), _label("result", SHAPE_X)
+    rows = [tag("g", *titles, _number("FLOPs", FLOPS_X), _number("share", WIDTH), class_="faint")]
+    for layer in layers:
+        shape = format_shape(layer["shape"])
+        rows.append(
+            tag(
+                "g",
+                tag("title", f"{layer['name']}: {layer['op']} {shape}, {layer['flops']:,} FLOPs"),
+                tag("line", x2=WIDTH),
+                _label(_ending(layer["name"], MAX_NAME_CHARS), 0),
+                _label(_ending(layer["op"], MAX_CELL_CHARS), OP_X),
+                _label(_ending(shape, MAX_CELL_CHARS), SHAPE_X),
+                _bar("kept", FLOPS_BAR_X, layer["flops"] / layers[0]["flops"] * FLOPS_BAR_WIDTH),
+                _number(format_large(layer["flops"]), FLOPS_X),
+                _number(f"{layer['flops'] / total_flops:.1%}", WIDTH),
+                transform=f"translate(0 {len(rows) * ROW_HEIGHT})",
+            )
+        )
+    return tag("svg", *rows, viewBox=f"0 0 {WIDTH} {len(rows) * ROW_HEIGHT}", aria_label="FLOPs of the heaviest layers")
+
+
+def _ending(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else f"\N{HORIZONTAL ELLIPSIS}{text[1 - max_chars :]}"
 
 
 def _label(text: str, x: int) -> Element:

@@ -46,6 +46,43 @@ def make_report(programs: list[Program], contexts: list[Context], n_bytes_after:
     }
 
 
+def report_costs(program: Program, context: Context) -> dict[str, Any] | None:
+    """Those of the result. None where the shape analysis would tell little, or take longer than the run did."""
+    from grappler.ops.costs import PRODUCTS
+
+    module = program.module
+    only_prunes = all(run.name == "pruning" for run in context.trace.runs)
+    if only_prunes or PRODUCTS.isdisjoint(module.count_ops()):
+        return None
+    from grappler.program.costs import summarize_costs
+    from grappler.program.resources import find_nodes
+
+    program.file.check_unchanged()
+    return summarize_costs(module, find_nodes(module.top.graph, program.outputs.values()))
+
+
+def cost_rows(costs: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """(label, figure, remark)"""
+    remarks = ["for a batch of 1"] if costs["assumes_batch_of_one"] else []
+    of_flops = [*remarks, "each loop's body once"] if costs["has_loops"] else [*remarks]
+    if n_unknown := costs["nodes_of_unknown_cost"]:
+        of_flops.append(f"without {n_unknown:,} {'node' if n_unknown == 1 else 'nodes'} of unknown cost")
+        remarks.append("without tensors of unknown shape")
+    return [
+        ("parameters", f"{costs['parameters']:,}", ""),
+        ("FLOPs", format_large(costs["flops"]), ", ".join(of_flops)),
+        ("peak activations", format_bytes(costs["peak_activation_bytes"]), ", ".join(["an estimate", *remarks])),
+    ]
+
+
+def format_large(number: float) -> str:
+    for unit in ("", " k", " M", " G"):
+        if number < 999.5:
+            return f"{number:.3g}{unit}"
+        number /= 1000
+    return f"{number:,.1f} T"
+
+
 def _runs(context: Context) -> list[dict[str, Any]]:
     """Functions that were never reachable count as dropped by the first."""
     runs = [asdict(run) for run in context.trace.runs]

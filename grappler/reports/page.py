@@ -3,8 +3,8 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-from grappler.reports.chart import pass_chart
-from grappler.reports.data import comparison_rows
+from grappler.reports.chart import layer_chart, pass_chart
+from grappler.reports.data import comparison_rows, cost_rows
 from grappler.reports.markup import Content, Element, render, tag
 from grappler.reports.parts import change, figure, format_seconds, headline, page, section, table
 from grappler.wording import format_bytes, format_shape
@@ -13,7 +13,7 @@ MAX_OPEN_ROWS = 12
 
 
 def render_report(report: dict[str, Any]) -> str:
-    runs = report["passes"]
+    runs, costs = report["passes"], report.get("costs")
     in_passes = f"{format_seconds(sum(run['seconds'] for run in runs))} in passes"
     return page(
         "optimization report",
@@ -23,9 +23,11 @@ def render_report(report: dict[str, Any]) -> str:
             (report["bytes_before"], report["bytes_after"]),
             figure("Time", format_seconds(report["seconds"]), tag("span", in_passes, class_="faint")),
         ),
+        _cost_figures(costs) if costs else None,
         section("Notes", _list(report["notes"])) if report["notes"] else None,
         section("Verification", _list([verdict["summary"]])) if (verdict := report.get("verification")) else None,
         section("Passes", pass_chart(runs)) if runs else None,
+        section("Heaviest layers", layer_chart(costs)) if costs and costs["flops"] else None,
         _ops(report),
         _constants(report["largest_constants"]),
         _calls(report["calls_not_inlined"]),
@@ -36,6 +38,14 @@ def render_summary(report: dict[str, Any]) -> str:
     """It brings no style, so that it takes the notebook's and changes nothing else there."""
     comparison = table(("op", "before", "after"), comparison_rows(report, MAX_OPEN_ROWS))
     return render(tag("div", comparison, _list(report["notes"]) if report["notes"] else None))
+
+
+def _cost_figures(costs: dict[str, Any]) -> Element:
+    figures = (
+        figure(label[0].upper() + label[1:], value, tag("span", remark, class_="faint"))
+        for label, value, remark in cost_rows(costs)
+    )
+    return tag("div", *figures, class_="figures")
 
 
 def _list(notes: list[str]) -> Element:
