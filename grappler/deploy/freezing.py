@@ -14,9 +14,10 @@ from grappler.deploy.values import is_compatible
 from grappler.errors import InputError
 from grappler.formats.checkpoint import Checkpoint, StoredTensor
 from grappler.formats.folders import default_checkpoint
+from grappler.functions.module import Module
 from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name
-from grappler.ops.traits import VARIABLES
+from grappler.ops.traits import CASES, IFS, VARIABLES
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import collections, signatures
@@ -28,7 +29,9 @@ from grappler.rewrite.context import Context
 from grappler.rewrite.trace import PassRun
 from grappler.schema import dtypes
 from grappler.wording import format_shape
-from grappler_core.flags import REF_OUTPUT
+from grappler_core.flags import EFFECT, REF_OUTPUT, SWITCH
+
+MAX_NESTED_BRANCHES = 8  # that are settled before freezing decides what is state
 
 
 def freeze(program: Program, plan: Plan, context: Context) -> None:
@@ -38,6 +41,9 @@ def freeze(program: Program, plan: Plan, context: Context) -> None:
     program.mark_roles()
     first_passes = ("pruning", "function", "pruning") if plan.has("function") else ("pruning",)
     run_plan(replace(plan, passes=passes_named(*first_passes), n_rounds=1), context)
+    if plan.has("loop") and _may_write_in_a_branch(program.module):
+        names = ("loop", *first_passes[1:]) if plan.has("function") else ("loop", "pruning")
+        run_plan(replace(plan, passes=passes_named(*names), n_rounds=MAX_NESTED_BRANCHES), context)
     context.trace.progress("reading the checkpoint")
     start, n_nodes = time.perf_counter(), program.module.count_nodes()
     _Freezer(program, restorations).run()
@@ -57,6 +63,17 @@ def freeze(program: Program, plan: Plan, context: Context) -> None:
     context.trace.runs.append(
         PassRun("freeze", 1, n_nodes, program.module.count_nodes(), time.perf_counter() - start, {})
     )
+
+
+def _may_write_in_a_branch(module: Module) -> bool:
+    """If that branch is never taken, as after --bind, its variables are no state."""
+    graphs = [scope.graph for scope in module.scopes()]
+    has_branches = any(graph.has_any(SWITCH) or graph.kinds_with_ops(IFS | CASES) for graph in graphs)
+    return has_branches and any(_writes(kind.op) for graph in graphs for kind in graph.kinds_having(EFFECT))
+
+
+def _writes(op: str) -> bool:
+    return any(word in op for word in ("Assign", "Scatter", "Apply", "Rng"))
 
 
 def _open_checkpoint(program: Program) -> Checkpoint:

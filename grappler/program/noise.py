@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
-from grappler.ops.groups import ADDS
+from grappler.ops.groups import ADDS, DIVISIONS
 from grappler.ops.traits import op_set
-from grappler.program.activations import SELECTS, Scalars, Value
+from grappler.program.activations import SELECTS, Value
+from grappler.program.scalars import Scalars
 
 UNIFORMS = op_set("RandomUniform StatelessRandomUniform StatelessRandomUniformV2 StatefulUniform")
 NORMALS = op_set("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2 StatefulStandardNormalV2")
+DRAWS = UNIFORMS | NORMALS
 RESHAPES = op_set("Cast Reshape ExpandDims Squeeze BroadcastTo Tile")
 
 _HOLDS_ABOVE = {"Greater": True, "GreaterEqual": True, "Less": False, "LessEqual": False}
@@ -61,16 +63,18 @@ def _is_one_number(value: Value) -> bool:
 def _may_be_setting(value: Value) -> bool:
     if value.op in ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault"):
         return value.activation.links.shape(value.tensor) in (None, (), (1,))
+    if value.op == "Const":
+        return value.array is not None and value.array.size == 1
     source = value.origin({"ReadVariableOp"})
     return source.op in ("Variable", "VariableV2", "VarHandleOp") and source.attrs["shape"] in ((), (1,))
 
 
 def droppings(mask: Mask) -> list[Dropping]:
-    """Where the mask is applied: by a product, or by a choice between a tensor and one number."""
+    """Where the mask is applied: by a product or a quotient, or by a choice between a tensor and one number."""
     found, queue = [], [mask.value]
     for value in queue:
         for reader, slot in value.readers(RESHAPES):
-            if reader.op == "Mul":
+            if reader.op == "Mul" or (reader.op in DIVISIONS and slot == 0):
                 found.append(Dropping(reader, 1 - slot, 1))
             elif reader.op in SELECTS and slot == 0:
                 if_one, if_zero = (Scalars().of(way) for way in reader.inputs[1:])
@@ -79,6 +83,10 @@ def droppings(mask: Mask) -> list[Dropping]:
                 elif 0 in (if_one, if_zero):
                     found.append(Dropping(reader, 1, 1) if if_zero == 0 else Dropping(reader, 2, 0))
     return found
+
+
+def shape_slot(draw: Value) -> int:
+    return 2 if draw.op.startswith("Stateful") else 0
 
 
 class Jitter(NamedTuple):
@@ -97,6 +105,12 @@ def find_jitter(draw: Value) -> list[Jitter]:
                 other = reader.input(1 - slot)
                 if (number := Scalars().of(other)) is not None:
                     queue.append((reader, mean * number if reader.op == "Mul" else mean + number))
-                elif mean == (reader.op == "Mul"):
+                elif mean == (reader.op == "Mul") and (reader.op == "Mul" or _has_shape_of(draw, other)):
                     found.append(Jitter(reader, 1 - slot))
     return found
+
+
+def _has_shape_of(draw: Value, signal: Value) -> bool:
+    """A noise layer asks for its input's shape. Where that is a constant, it cannot be told from other uses."""
+    shape = draw.input(shape_slot(draw)).origin()
+    return shape.op != "Shape" or shape.input(0).origin({"Cast"}) == signal.origin({"Cast"})

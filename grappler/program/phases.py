@@ -1,24 +1,23 @@
 """The inputs that say whether a model is being trained. They are found by what they steer, not by their names."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from grappler.functions.calls import USES_FUNCTION
 from grappler.ops.groups import FUSED_BATCH_NORMS
 from grappler.ops.traits import IFS, INPUTS, op_set
-from grappler.program import noise
-from grappler.program.activations import SELECTS, Activation, Scalars, Value, gate_of
+from grappler.program import noise, statistics
+from grappler.program.activations import Activation, Value
 from grappler.program.program import Program
+from grappler.program.scalars import CHOICES, Scalars, condition_of
 from grappler.schema import dtypes
 from grappler_core.prune import close_fanin
 
 _LAYERS = op_set("MatMul BatchMatMul BatchMatMulV2 Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput Einsum")
-_DECAYS = op_set("AssignSub AssignSubVariableOp")
-_SIGNS = noise.UNIFORMS | noise.NORMALS | FUSED_BATCH_NORMS | _DECAYS | {"SquaredDifference", "Square"}
+_SIGNS = noise.DRAWS | FUSED_BATCH_NORMS | statistics.WRITES | statistics.ROOTS | _LAYERS
 _TRAINS, _OWN_STATISTICS, _STORED_STATISTICS = range(3)
 
 
@@ -30,96 +29,94 @@ class LearningPhase(NamedTuple):
 
 def find_learning_phases(program: Program) -> list[LearningPhase]:
     """In the order of the graph, those that the caller feeds included."""
-    return _Search(Activation(program.module)).run()
+    top = Activation(program.module)
+    return find_phases_among(top, top.graph.with_ops(INPUTS))
+
+
+def find_phases_among(top: Activation, nodes: list[int], among: dtypes.Array | None = None) -> list[LearningPhase]:
+    """`nodes` are placeholders, or constants to be taken for such. `among` masks the nodes whose steering counts."""
+    candidates = {Value(top, node): shape for node in nodes if (shape := _shape_of_setting(top, node)) is not None}
+    if not candidates:
+        return []
+    search = _Search(candidates)
+    for choice in top.find(CHOICES, among):
+        if search.has_open_flags:
+            search.try_flag(choice)
+    for draw in top.find(noise.UNIFORMS, among):
+        for mask in noise.find_masks(draw) if len(search.found) < len(candidates) else ():
+            search.try_rate(mask)
+    return [
+        LearningPhase(value.name, np.full(candidates[value], number, dtypes.to_numpy(value.attrs["dtype"])), role)
+        for value, (number, role) in sorted(search.found.items(), key=lambda item: item[0].node)
+    ]
+
+
+def _shape_of_setting(top: Activation, node: int) -> tuple[int, ...] | None:
+    """None unless the input may hold a single number."""
+    kind = top.graph.kind(node)
+    if kind.n_inputs is None or kind.attrs["dtype"] == dtypes.STRING or dtypes.to_numpy(kind.attrs["dtype"]) is None:
+        return None
+    shape = kind.fact.shape if kind.op == "Const" else top.module.shapes.declared_shape(kind)
+    return () if not shape else (1,) if shape == (1,) else None
+
+
+def _is_flag(value: Value) -> bool:
+    return value.attrs["dtype"] == dtypes.BOOL or value.attrs["dtype"] in dtypes.INTEGERS
 
 
 class _Search:
-    def __init__(self, top: Activation) -> None:
-        self._top, graph = top, top.graph
-        self._found: dict[int, tuple[float, str]] = {}
-        self._candidates = {
-            node: shape or ()
-            for node in graph.with_ops(INPUTS)
-            if graph.kind(node).n_inputs is not None
-            and graph.attrs(node)["dtype"] != dtypes.STRING
-            and dtypes.to_numpy(graph.attrs(node)["dtype"]) is not None
-            and (shape := top.module.shapes.declared_shape(graph.kind(node))) in (None, (), (1,))
-        }
+    def __init__(self, candidates: Iterable[Value]) -> None:
+        self._open: dict[Value, float | None] = dict.fromkeys(candidates)
+        self._flags = set(filter(_is_flag, self._open))
+        self.found: dict[Value, tuple[float, str]] = {}
 
-    def run(self) -> list[LearningPhase]:
-        if not self._candidates:
-            return []
-        for choice in self._top.find(IFS | SELECTS | {"Merge"}):
-            self._try_flag(choice)
-        for draw in self._top.find(noise.UNIFORMS):
-            for mask in noise.find_masks(draw):
-                self._try_rate(mask)
-        graph = self._top.graph
-        return [
-            LearningPhase(
-                graph.name(node),
-                np.full((1,) * len(self._candidates[node]), value, dtypes.to_numpy(graph.attrs(node)["dtype"])),
-                role,
-            )
-            for node, (value, role) in sorted(self._found.items())
-        ]
+    @property
+    def has_open_flags(self) -> bool:
+        return not self._flags <= self.found.keys()
 
-    def _trials(self, value: Value) -> Iterator[tuple[int, float, Scalars]]:
+    def _trials(self, value: Value) -> Iterator[tuple[Value, float, Scalars]]:
         """0 and 1 for each input behind the value that is still in doubt."""
-        scalars = Scalars()
+        scalars = Scalars(self._open)
         scalars.of(value)
-        behind = {unknown.node for unknown in scalars.unknowns if unknown.activation is self._top}
-        for node in sorted(behind & self._candidates.keys() - self._found.keys()):
-            for number in (0.0, 1.0):
-                yield node, number, Scalars({node: number})
+        for unknown in scalars.unknowns:
+            if unknown in self._open and unknown not in self.found:
+                yield from ((unknown, number, Scalars(self._open | {unknown: number})) for number in (0.0, 1.0))
 
-    def _try_rate(self, mask: noise.Mask) -> None:
-        for node, number, scalars in self._trials(mask.threshold):
+    def try_rate(self, mask: noise.Mask) -> None:
+        for candidate, number, scalars in self._trials(mask.threshold):
             if any(mask.chance(scalars) == dropping.keeps_at for dropping in noise.droppings(mask)):
-                is_flag = self._top.graph.attrs(node)["dtype"] in dtypes.INTEGERS | {dtypes.BOOL}
-                self._found.setdefault(node, (number, "flag" if is_flag else "keep_prob" if number else "rate"))
+                role = "flag" if _is_flag(candidate) else "keep_prob" if number else "rate"
+                self.found.setdefault(candidate, (number, role))
 
-    def _try_flag(self, choice: Value) -> None:
-        if choice.op == "Merge":
-            gate = gate_of(choice.input(0)) if len(choice.inputs) == 2 else None
-            if gate is None:
-                return
-            condition, ways = gate.input(1), choice.inputs[:: 1 if gate.port else -1]
-        else:
-            condition, ways = choice.input(0), choice.inputs[1:]
-        trials = [
-            (node, number, outcome)
-            for node, number, scalars in self._trials(condition)
-            if self._top.graph.attrs(node)["dtype"] in dtypes.INTEGERS | {dtypes.BOOL}
-            and (outcome := scalars.of(condition)) is not None
-        ]
-        if trials and (at_inference := self._side_that_serves(choice, ways)) is not None:
-            for node in {node for node, _, _ in trials}:
-                numbers = [
-                    number for other, number, outcome in trials if (other, bool(outcome)) == (node, at_inference)
-                ]
-                if len(numbers) == 1:
-                    self._found[node] = numbers[0], "flag"
-
-    def _side_that_serves(self, choice: Value, ways: list[Value]) -> bool | None:
-        """The condition's value at inference, if one side is the other in training mode."""
-        activation = choice.activation
-        if choice.op in IFS:
-            sides = [list(callee.find(_SIGNS | _LAYERS)) for callee in activation.callees(choice.node)]
-        else:
-            first, second = (close_fanin(activation.graph, roots=[way.node]) > 0 for way in ways)
-            sides = [_signs_among(activation, first & ~second), _signs_among(activation, second & ~first)]
-        if len(sides) != 2:
-            return None
-        if_true, if_false = map(_Side, sides)
-        return False if if_true.trains(if_false) else True if if_false.trains(if_true) else None
+    def try_flag(self, choice: Value) -> None:
+        condition, ways = condition_of(choice) or (choice.input(0) if choice.op in IFS else None, [])
+        if condition is None:
+            return
+        numbers: dict[tuple[Value, bool], list[float]] = defaultdict(list)
+        for candidate, number, scalars in self._trials(condition):
+            if candidate in self._flags and (holds := scalars.of(condition)) is not None:
+                numbers[candidate, bool(holds)].append(number)
+        if numbers and (at_inference := _side_that_serves(choice, ways)) is not None:
+            for (candidate, outcome), found in numbers.items():
+                if outcome == at_inference and len(found) == 1:
+                    self.found[candidate] = found[0], "flag"
 
 
-def _signs_among(activation: Activation, is_among: dtypes.Array) -> list[Value]:
-    graph = activation.graph
-    own = [Value(activation, node) for node in graph.with_ops(_SIGNS | _LAYERS) if is_among[node]]
-    callees = [callee for node in graph.having(USES_FUNCTION) if is_among[node] for callee in activation.callees(node)]
-    return [*filter(Value.is_sound, own), *(value for callee in callees for value in callee.find(_SIGNS | _LAYERS))]
+def _side_that_serves(choice: Value, ways: list[Value]) -> bool | None:
+    """The condition's value at inference, if one side is the other in training mode."""
+    activation = choice.activation
+    for index, way in enumerate(ways):
+        if statistics.variable_of(ways[1 - index]) and statistics.batch_behind(way.origin(noise.RESHAPES)):
+            return bool(index)
+    if choice.op in IFS:
+        sides = [callee.find(_SIGNS) for callee in activation.callees(choice.node)]
+    else:
+        first, second = (close_fanin(activation.graph, roots=[way.node]) > 0 for way in ways)
+        sides = [activation.find(_SIGNS, first & ~second), activation.find(_SIGNS, second & ~first)]
+    if len(sides) != 2:
+        return None
+    if_true, if_false = (_Side(list(side)) for side in sides)
+    return False if if_true.trains(if_false) else True if if_false.trains(if_true) else None
 
 
 class _Side:
@@ -159,17 +156,8 @@ def _sign_of(node: Value) -> int | None:
         trains = any(map(noise.droppings, noise.find_masks(node)))
     elif op in noise.NORMALS:
         trains = bool(noise.find_jitter(node))
-    elif op in _DECAYS:
-        trains = node.input(1).origin().op in ("Mul", "Sub")
+    elif op in statistics.WRITES:
+        trains = bool(statistics.averaged_by(node, Scalars()))
     else:
-        trains = op not in _LAYERS and is_batch_deviation(node)
+        trains = op in statistics.ROOTS and statistics.variance_under(node, Scalars()) is not None
     return _TRAINS if trains else None
-
-
-def is_batch_deviation(square: Value) -> bool:
-    """Whether the node squares the distance from a mean over the batch, as a variance does."""
-    difference = square if square.op == "SquaredDifference" else square.input(0).origin()
-    if difference.op not in ("SquaredDifference", "Sub"):
-        return False
-    mean = difference.input(1).origin(noise.RESHAPES)
-    return mean.op == "Mean" and (axes := mean.input(1).array) is not None and 0 in axes

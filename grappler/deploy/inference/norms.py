@@ -1,0 +1,200 @@
+"""Makes batch norms that were built for training use their moving statistics, which their update ops point to."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from grappler.deploy.inference.surgery import Surgery
+from grappler.deploy.inference.writes import remove_write
+from grappler.graph.core import Edit, Tensor
+from grappler.ops.dims import is_known, numbers
+from grappler.ops.groups import FUSED_BATCH_NORMS
+from grappler.ops.traits import ENTERS, VARIABLES
+from grappler.program import statistics
+from grappler.program.activations import CARRIERS, Activation, Value
+from grappler.program.noise import RESHAPES
+from grappler.program.scalars import Scalars
+from grappler.schema import dtypes
+from grappler_core import ordering
+
+_GIVEN_MOMENTS = {"BatchNormWithGlobalNormalization": 2, **dict.fromkeys(FUSED_BATCH_NORMS, 4)}  # the variance's slot
+NORM_OPS = statistics.ROOTS | frozenset(_GIVEN_MOMENTS)
+
+
+class OutOfReach(Exception):
+    """A norm is in a function that is not given its moving statistics."""
+
+    def __init__(self, norm: Value) -> None:
+        self.norm = norm
+
+
+class Norm(NamedTuple):
+    node: Value  # the fused op, or the root of the variance
+    variance: Value
+
+    @property
+    def is_fused(self) -> bool:
+        return self.variance.op in FUSED_BATCH_NORMS
+
+    @property
+    def parameters(self) -> frozenset[Value]:
+        """The variables of its scale or offset, which the towers of one layer share."""
+        if self.node.op in _GIVEN_MOMENTS:
+            operands = self.node.inputs[1:3] if self.node.op in FUSED_BATCH_NORMS else self.node.inputs[3:]
+        else:
+            operands = [node.input(1 - slot) for node, slot in self.node.readers() if node.op == "Mul"]
+        return frozenset(found for found in map(statistics.variable_of, operands) if found and found.op in VARIABLES)
+
+
+def norm_at(node: Value, scalars: Scalars) -> Norm | None:
+    """If the node, one of NORM_OPS, normalizes by the statistics of its own batch."""
+    if node.op in FUSED_BATCH_NORMS and node.attrs["is_training"]:
+        return Norm(node, node._replace(port=2))
+    if node.op in _GIVEN_MOMENTS:
+        given = scalars.origin(node.input(_GIVEN_MOMENTS[node.op]), RESHAPES)
+        return Norm(node, given) if statistics.is_variance(given) else None
+    variance = statistics.variance_under(node, scalars)
+    return Norm(node, variance) if variance else None
+
+
+def is_layer_norm(norm: Norm) -> bool:
+    """Beyond doubt: nothing reads its statistics, so no update op does."""
+    consumers = norm.node.activation.links.consumers(norm.node.node) if norm.is_fused else []
+    return norm.is_fused and statistics.is_per_example(norm.node) and not any(port in (1, 2) for *_, port in consumers)
+
+
+def is_batch_norm(norm: Norm) -> bool:
+    """Judged without update ops. A plain division by the deviation is how features are standardized."""
+    return not statistics.is_per_example(norm.node) if norm.is_fused else norm.node.op != "Sqrt"
+
+
+class _Averages:
+    """The variables that hold moving averages, by the statistic that they follow."""
+
+    def __init__(self, top: Activation, scalars: Scalars) -> None:
+        self.variables: dict[Value, set[Value]] = defaultdict(set)
+        self.writes: dict[Value, list[Value]] = defaultdict(list)
+        debiased: dict[Value, Value] = {}
+        for write in top.find(statistics.WRITES):
+            if (variable := statistics.variable_of(write.input(0))) is None:
+                continue
+            found = statistics.averaged_by(write, scalars)
+            for statistic in found:
+                self.variables[statistic].add(variable)
+            if biased := statistics.debiased_by(write):
+                debiased[biased] = variable
+            if found or biased:
+                self.writes[variable].append(write)
+        self._by_batch: dict[Value | None, list[Value]] = defaultdict(list)
+        for statistic, variables in self.variables.items():
+            self.variables[statistic] = {debiased.get(variable, variable) for variable in variables}
+            self._by_batch[statistics.batch_behind(statistic)].append(statistic)
+        for biased, variable in debiased.items():
+            self.writes[variable] += self.writes[biased]
+
+    def mean_of(self, norm: Norm) -> Value | None:
+        if norm.is_fused:
+            return norm.variance._replace(port=1)
+        square = norm.variance.input(0).origin({"Square"}) if norm.variance.op == "Mean" else norm.variance
+        if square.op in ("SquaredDifference", "Sub") and square != norm.variance:
+            return square.input(1).origin(RESHAPES)
+        others = self._by_batch[statistics.batch_behind(norm.variance)]
+        means = [other for other in others if not statistics.is_variance(other)]
+        return means[0] if len(means) == 1 else None
+
+    def pairs(self, norm: Norm) -> set[tuple[Value, Value]]:
+        """(moving mean, moving variance)"""
+        mean = self.mean_of(norm)
+        means = self.variables.get(mean, ()) if mean else ()
+        return {(first, second) for first in means for second in self.variables.get(norm.variance, ())}
+
+
+def use_moving_statistics(top: Activation, norms: list[Norm], scalars: Scalars, surgery: Surgery) -> None:
+    averages = _Averages(top, scalars)
+    for norm in norms:
+        if surgery.is_kept(norm.node):
+            continue
+        pairs = averages.pairs(norm) or set(_pairs_of_twins(norm, averages, scalars))
+        mean = averages.mean_of(norm)
+        if len(pairs) > 1:
+            surgery.refuse(norm.node, "several moving averages follow its statistics")
+        elif pairs and mean:
+            (pair,) = pairs
+            if norm.is_fused:
+                _rewrite_fused(norm.node, pair, averages, surgery)
+            else:
+                for statistic, variable in zip((mean, norm.variance), pair, strict=True):
+                    _rewrite_statistic(statistic, variable, averages, surgery)
+            for write in (write for variable in pair for write in averages.writes[variable]):
+                remove_write(write, surgery)
+            surgery.rewritten.append(norm.node.name)
+        elif norm.is_fused and norm.node.attrs["exponential_avg_factor"] != 1:  # then it is given them
+            _rewrite_fused(norm.node, None, averages, surgery)
+            surgery.rewritten.append(norm.node.name)
+        elif is_batch_norm(norm):
+            surgery.refuse(norm.node, "it normalizes by its batch, and no update op leads to its moving statistics")
+
+
+def _pairs_of_twins(norm: Norm, averages: _Averages, scalars: Scalars) -> Iterator[tuple[Value, Value]]:
+    """Often only the first tower updates the statistics."""
+    if averages.variables and is_batch_norm(norm) and (parameters := norm.parameters):
+        through = RESHAPES | {"ReadVariableOp"}
+        for node, _ in min(parameters, key=lambda variable: variable.node).readers(through):
+            for other in [node] if node.op != "Mul" else [operand.origin() for operand in node.inputs]:
+                if other.op in NORM_OPS and (twin := norm_at(other, scalars)) and twin.parameters == parameters:
+                    yield from averages.pairs(twin)
+
+
+def _rewrite_fused(node: Value, pair: tuple[Value, Value] | None, averages: _Averages, surgery: Surgery) -> None:
+    if edit := surgery.edit(node):
+        kind, inputs = edit.kind(node.node), edit.inputs(node.node)
+        if pair:
+            inputs[3:] = [_read(edit, variable, node, kind.input_types[3], averages) for variable in pair]
+        serving = edit.catalog.modified(kind, without=["exponential_avg_factor"], is_training=False)
+        edit.rewrite(node.node, serving, inputs)
+
+
+def _rewrite_statistic(statistic: Value, variable: Value, averages: _Averages, surgery: Surgery) -> None:
+    if (edit := surgery.edit(statistic)) is None:
+        return
+    dtype = edit.dtype(statistic.tensor)
+    read = _read(edit, variable, statistic, dtype, averages)
+    stored = variable.attrs["value"].shape if variable.op == "Const" else variable.attrs["shape"]
+    shape = statistic.activation.links.shape(statistic.tensor)
+    if not (shape is not None and is_known(shape)):
+        shape = stored
+        if statistic.op == "Mean" and statistic.attrs["keep_dims"] and shape is not None and 1 not in shape:
+            sizes = list(shape)
+            for axis in np.sort(statistic.input(1).array, axis=None):  # type: ignore[arg-type]
+                sizes.insert(axis, 1)
+            shape = tuple(sizes)
+    if shape != stored and shape is not None and is_known(shape):
+        target = ordering.add_constant(edit, "/shape", np.array(numbers(shape), np.int32), statistic.node)
+        read = edit.add_op("/moving", "Reshape", [read, target], statistic.node, T=dtype, Tshape=dtypes.INT32)
+    ordering.replace(edit, statistic.node, edit.catalog.kind("Identity", T=dtype), [read])
+
+
+def _read(edit: Edit, variable: Value, reader: Value, dtype: int, averages: _Averages) -> Tensor:
+    tensor, stored = _handle_near(variable, reader, averages).tensor, variable.attrs["dtype"]
+    if variable.op == "VarHandleOp":
+        tensor = edit.add_op("/moving", "ReadVariableOp", [tensor], reader.node, dtype=stored)
+    if stored != dtype:
+        tensor = edit.add_op("/moving", "Cast", [tensor], reader.node, SrcT=stored, DstT=dtype)
+    return tensor
+
+
+def _handle_near(variable: Value, reader: Value, averages: _Averages) -> Value:
+    """The variable as the reader's graph has it, and in a TF1 loop as the update op there has it."""
+    activation = reader.activation
+    for write in averages.writes[variable]:
+        handle = write.input(0)
+        while handle.op in CARRIERS - ENTERS:
+            handle = handle.input(0)
+        if handle.activation is activation and handle.op in ENTERS and handle.origin() == variable:
+            return handle
+    for handle in (variable, *(Value(activation, node) for node in activation.arguments)):
+        if handle.activation is activation and handle.origin() == variable:
+            return handle
+    raise OutOfReach(reader)
