@@ -1,6 +1,6 @@
 """A batch's statistics, and the writes that keep moving averages of them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from grappler.ops.groups import ADDS, DIVISIONS, FUSED_BATCH_NORMS
 from grappler.ops.traits import VARIABLES, op_set
@@ -28,7 +28,7 @@ def variable_of(value: Value) -> Value | None:
     return origin if origin.op in VARIABLES or (origin.op == "Const" and origin.attrs["value"].shape) else None
 
 
-def _reductions_behind(value: Value) -> Iterator[Value]:
+def reductions_behind(value: Value, through: Container[str] = RESHAPES) -> Iterator[Value]:
     """Those over the first axis, with nothing but arithmetic after them."""
     queue = [value]
     for node in queue:
@@ -36,22 +36,29 @@ def _reductions_behind(value: Value) -> Iterator[Value]:
             if (axes := node.input(1).array) is not None and 0 in axes:
                 yield node
         elif node.op in _ARITHMETIC and len(queue) < MAX_NODES_SEARCHED:
-            queue += [operand.origin(RESHAPES) for operand in node.inputs]
+            queue += [operand.origin(through) for operand in node.inputs]
 
 
 def batch_behind(value: Value) -> Value | None:
     """The tensor that this is a statistic of, over the batch."""
     if value.op in FUSED_BATCH_NORMS:
         return value.input(0).origin() if value.port in (1, 2) else None
-    if (reduction := next(_reductions_behind(value), None)) is None:
+    if (reduction := next(reductions_behind(value), None)) is None:
         return None
     batch = reduction.input(0).origin(_DEVIATIONS)
     return None if variable_of(batch) else batch
 
 
 def is_variance(value: Value) -> bool:
-    squares = (node.input(0).origin({"Cast"}).op for node in _reductions_behind(value))
+    squares = (node.input(0).origin({"Cast"}).op for node in reductions_behind(value))
     return any(op in ("Square", "SquaredDifference") for op in squares) and batch_behind(value) is not None
+
+
+def centre_of(variance: Value) -> Value | None:
+    """m, in the mean of (x - m) ** 2."""
+    deviations = (node.input(0).origin({"Cast", "Square"}) for node in reductions_behind(variance))
+    deviation = next((node for node in deviations if node.op in ("Sub", "SquaredDifference")), None)
+    return deviation.input(1).origin(RESHAPES) if deviation else None
 
 
 def variance_under(root: Value, scalars: Scalars) -> Value | None:

@@ -108,6 +108,7 @@ def test_flags(choice, flag, tmp_path):
 @pytest.mark.parametrize("v2", [False, True])
 @pytest.mark.parametrize("keep", ["constant", "keep_prob"])
 @pytest.mark.parametrize("variational", [False, True])
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
 def test_dropout_wrapper(variational, keep, v2, tmp_path):
     def model(x, keep):
         cell = BasicRNNCell(4, name="cell")

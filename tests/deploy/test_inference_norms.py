@@ -10,6 +10,8 @@ from tf_keras.src.legacy_tf_layers.normalization import batch_normalization
 import grappler
 from support.training import check, evaluate, freeze, run, save, training_ops, v1, weights
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is deprecated")
+
 AXES = [0, 1, 2]
 
 
@@ -68,6 +70,12 @@ def debiased(variable, value):
 
 def blended(variable, value):
     return v1.assign(variable, variable * 0.9 + value * (1 - 0.9))
+
+
+def classic_moments(x):
+    mean = tf.reduce_mean(x, AXES, keepdims=True)
+    variance = tf.reduce_mean(tf.math.squared_difference(x, tf.stop_gradient(mean)), AXES, keepdims=True)
+    return tf.squeeze(mean, AXES), tf.squeeze(variance, AXES)
 
 
 def shifted_moments(x):
@@ -134,11 +142,15 @@ NORMS = {
     "debiased": by_hand(debiased),
     "blended": by_hand(blended, resource=True),
     "shifted": by_hand(decayed, shifted_moments),
+    "classic": by_hand(decayed, classic_moments),
     "raw_moments": by_hand(
         blended, lambda x: (m := tf.reduce_mean(x, AXES), tf.reduce_mean(tf.square(x), AXES) - m**2)
     ),
     "averaged": averaged(False),
     "averaged_debiased": averaged(True),
+    "siblings": lambda x, training: (
+        batch_normalization(x, fused=False, training=training, name="other") + layers(False)(x, training)
+    ),
     "fused_towers": towers(True),
     "unfused_towers": towers(False),
 }

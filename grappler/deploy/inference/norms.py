@@ -10,6 +10,7 @@ from grappler.deploy.inference.surgery import Surgery
 from grappler.deploy.inference.writes import remove_write
 from grappler.graph.core import Edit, Tensor
 from grappler.ops.dims import is_known, numbers
+from grappler.ops.facts import Shape
 from grappler.ops.groups import FUSED_BATCH_NORMS
 from grappler.ops.traits import ENTERS, VARIABLES
 from grappler.program import statistics
@@ -97,12 +98,16 @@ class _Averages:
     def mean_of(self, norm: Norm) -> Value | None:
         if norm.is_fused:
             return norm.variance._replace(port=1)
-        square = norm.variance.input(0).origin({"Square"}) if norm.variance.op == "Mean" else norm.variance
-        if square.op in ("SquaredDifference", "Sub") and square != norm.variance:
-            return square.input(1).origin(RESHAPES)
-        others = self._by_batch[statistics.batch_behind(norm.variance)]
-        means = [other for other in others if not statistics.is_variance(other)]
-        return means[0] if len(means) == 1 else None
+        # A variance is taken around the mean, or has its square subtracted. Other norms may share the batch.
+        centre, parts = statistics.centre_of(norm.variance), set(statistics.reductions_behind(norm.variance))
+        for other in self._by_batch[statistics.batch_behind(norm.variance)]:
+            if not statistics.is_variance(other) and (
+                other == centre or parts & {*statistics.reductions_behind(other)}
+            ):
+                return other
+        # An old variance is taken around a mere guess, which the norm itself does not read.
+        readers = [reader for reader, _ in centre.readers(RESHAPES)] if centre else []
+        return centre if any(reader.op == "Mul" or reader == norm.node for reader in readers) else None
 
     def pairs(self, norm: Norm) -> set[tuple[Value, Value]]:
         """(moving mean, moving variance)"""
@@ -162,18 +167,24 @@ def _rewrite_statistic(statistic: Value, variable: Value, averages: _Averages, s
     dtype = edit.dtype(statistic.tensor)
     read = _read(edit, variable, statistic, dtype, averages)
     stored = variable.attrs["value"].shape if variable.op == "Const" else variable.attrs["shape"]
-    shape = statistic.activation.links.shape(statistic.tensor)
-    if not (shape is not None and is_known(shape)):
-        shape = stored
-        if statistic.op == "Mean" and statistic.attrs["keep_dims"] and shape is not None and 1 not in shape:
-            sizes = list(shape)
-            for axis in np.sort(statistic.input(1).array, axis=None):  # type: ignore[arg-type]
-                sizes.insert(axis, 1)
-            shape = tuple(sizes)
-    if shape != stored and shape is not None and is_known(shape):
+    if (shape := _shape_of(statistic, stored)) != stored:
         target = ordering.add_constant(edit, "/shape", np.array(numbers(shape), np.int32), statistic.node)
         read = edit.add_op("/moving", "Reshape", [read, target], statistic.node, T=dtype, Tshape=dtypes.INT32)
     ordering.replace(edit, statistic.node, edit.catalog.kind("Identity", T=dtype), [read])
+
+
+def _shape_of(statistic: Value, stored: Shape) -> Shape:
+    """A statistic may still have the axes that were reduced, where its variable has not."""
+    if is_known(shape := statistic.activation.links.shape(statistic.tensor)):
+        return shape
+    reduction = next(statistics.reductions_behind(statistic, {"Cast"}), None)
+    if stored is None or not is_known(stored) or reduction is None or not reduction.attrs["keep_dims"]:
+        return stored
+    axes = np.ravel(reduction.input(1).array).tolist()
+    if len(stored) > len(axes) and all(stored[axis] == 1 for axis in axes if abs(axis) < len(stored)):
+        return stored
+    sizes, rank = iter(stored), len(stored) + len(axes)
+    return tuple([1 if axis in axes or axis - rank in axes else next(sizes, 1) for axis in range(rank)])
 
 
 def _read(edit: Edit, variable: Value, reader: Value, dtype: int, averages: _Averages) -> Tensor:
