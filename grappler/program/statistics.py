@@ -18,7 +18,7 @@ ROOTS = op_set("Rsqrt Sqrt")
 
 _READS = RESHAPES | {"ReadVariableOp", "Assign", "AssignAdd", "AssignSub"}
 _REDUCTIONS = op_set("Mean Sum")
-_ARITHMETIC = ADDS | DIVISIONS | op_set("Sub Mul Square Maximum Relu")
+_ARITHMETIC = ADDS | DIVISIONS | op_set("Sub Mul Square Pow Maximum Relu")
 _DEVIATIONS = op_set("Sub SquaredDifference Square Abs Cast")
 
 
@@ -58,7 +58,8 @@ def centre_of(variance: Value) -> Value | None:
     """m, in the mean of (x - m) ** 2."""
     deviations = (node.input(0).origin({"Cast", "Square"}) for node in reductions_behind(variance))
     deviation = next((node for node in deviations if node.op in ("Sub", "SquaredDifference")), None)
-    return deviation.input(1).origin(RESHAPES) if deviation else None
+    centre = deviation.input(1).origin(RESHAPES) if deviation else None
+    return centre if centre and batch_behind(centre) else None
 
 
 def variance_under(root: Value, scalars: Scalars) -> Value | None:

@@ -180,7 +180,7 @@ def _shape_of(statistic: Value, stored: Shape) -> Shape:
     reduction = next(statistics.reductions_behind(statistic, {"Cast"}), None)
     if stored is None or not is_known(stored) or reduction is None or not reduction.attrs["keep_dims"]:
         return stored
-    axes = np.ravel(reduction.input(1).array).tolist()
+    axes = np.asarray(reduction.input(1).array).ravel().tolist()
     if len(stored) > len(axes) and all(stored[axis] == 1 for axis in axes if abs(axis) < len(stored)):
         return stored
     sizes, rank = iter(stored), len(stored) + len(axes)
