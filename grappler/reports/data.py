@@ -70,7 +70,7 @@ def cost_rows(costs: dict[str, Any]) -> list[tuple[str, str, str]]:
         remarks.append("without tensors of unknown shape")
     return [
         ("parameters", f"{costs['parameters']:,}", ""),
-        ("FLOPs", format_large(costs["flops"]), ", ".join(of_flops)),
+        ("FLOPs", f"{'at least ' if n_unknown else ''}{format_large(costs['flops'])}", ", ".join(of_flops)),
         ("peak activations", format_bytes(costs["peak_activation_bytes"]), ", ".join(["an estimate", *remarks])),
     ]
 
