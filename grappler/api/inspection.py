@@ -24,7 +24,7 @@ from grappler.program import signatures
 from grappler.program.costs import list_nodes, summarize_costs
 from grappler.program.program import Program
 from grappler.program.roles import Roles
-from grappler.program.survey import constant_sizes, plain_shape
+from grappler.program.survey import constant_sizes, json_shape
 from grappler.rewrite.context import Context, Settings
 from grappler.rewrite.trace import Trace
 from grappler.schema import dtypes
@@ -108,7 +108,7 @@ def _type_of(outline: Outline, tensor: Tensor) -> dict[str, Any]:
     shapes = [analysis.declared_shape(kind)] if kind.op in INPUTS else kind.attrs.get("output_shapes")
     return {
         "dtype": dtypes.name_of(kind.output_type(port)),
-        "shape": plain_shape(shapes[port]) if kind.n_inputs is not None and shapes and port < len(shapes) else None,
+        "shape": json_shape(shapes[port]) if kind.n_inputs is not None and shapes and port < len(shapes) else None,
     }
 
 
@@ -138,7 +138,7 @@ def _describe_file(meta_graph: MetaGraph, module: Module) -> dict[str, Any]:
             {
                 "name": name,
                 "dtype": dtypes.name_of(kind.output_types[0]),
-                "shape": plain_shape(module.shapes.declared_shape(kind)),
+                "shape": json_shape(module.shapes.declared_shape(kind)),
             }
             for name, kind in inputs
         ],
@@ -162,7 +162,7 @@ def _describe_tensors(infos: Message) -> dict[str, dict[str, Any]]:
         key: {
             "name": ", ".join(signatures.tensors_of({key: infos[key]}).values()),
             "dtype": dtypes.name_of(infos[key].dtype),
-            "shape": plain_shape(shape_of_proto(infos[key].tensor_shape)),
+            "shape": json_shape(shape_of_proto(infos[key].tensor_shape)),
         }
         for key in sorted(infos)
     }

@@ -13,7 +13,7 @@ from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program.initialization import ends_of
 from grappler.program.program import Program
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.rewrite.context import Context, Settings
 from grappler.wording import format_shape
 from grappler_core import queries
@@ -92,7 +92,7 @@ def check_shapes(program: Program, notes: list[str]) -> None:
             shapes = [x.shape for x in inputs[: -1 if kind.op == "ConcatV2" else None]]
             if kind.op == "Reshape":
                 shapes[1] = inputs[1].elements
-            listed = " and ".join(format_shape(plain_shape(shape)) for shape in shapes)
+            listed = " and ".join(format_shape(json_shape(shape)) for shape in shapes)
             text = f"--shape contradicts the graph: the {kind.op} {graph.name(node)!r} would get {listed}"
             if outputs and not in_a_branch[node]:
                 raise InputError(f"{text}. Export the model with that shape, or with the size left unknown")

@@ -10,7 +10,7 @@ from grappler.ops.traits import VARIABLES
 from grappler.program.program import Program
 from grappler.program.resources import resource_name
 from grappler.program.roles import Roles
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler.wording import format_shape
 
@@ -29,6 +29,6 @@ def check_fit(optimized: Program, prefix: Path) -> None:
         declared = program.module.shapes.declared_shape(kind)
         if dtype != kind.attrs["dtype"] or not is_compatible(shape, declared):
             raise InputError(
-                f"the variable {name!r} is {dtypes.name_of(kind.attrs['dtype'])} {format_shape(plain_shape(declared))}"
+                f"the variable {name!r} is {dtypes.name_of(kind.attrs['dtype'])} {format_shape(json_shape(declared))}"
                 f", but the checkpoint {prefix} holds {dtypes.name_of(dtype)} {format_shape(shape)}"
             )

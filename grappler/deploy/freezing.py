@@ -24,7 +24,7 @@ from grappler.program import collections, signatures
 from grappler.program.initialization import ends_of
 from grappler.program.program import Program, State
 from grappler.program.resources import ITERATOR, TABLE, find_nodes, resource_name, sort_of
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.rewrite.context import Context
 from grappler.rewrite.trace import PassRun
 from grappler.schema import dtypes
@@ -207,7 +207,7 @@ class _Freezer:
         shape = self._program.module.shapes.declared_shape(kind)
         if not is_compatible(tensor.shape, shape):
             raise InputError(
-                f"shape mismatch: the variable {name!r} is {format_shape(plain_shape(shape))}, "
+                f"shape mismatch: the variable {name!r} is {format_shape(json_shape(shape))}, "
                 f"but the checkpoint holds {format_shape(tensor.shape)}"
             )
         if tensor.dtype != kind.attrs["dtype"]:

@@ -19,7 +19,7 @@ from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import signatures
 from grappler.program.program import Program
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.rewrite.context import Context
 from grappler.schema import dtypes
 from grappler.wording import format_shape
@@ -95,7 +95,7 @@ def _bind(program: Program, values: Mapping[str, Any]) -> set[str]:
             if value.ndim == 0 and shape and is_known(shape):  # one value fills the tensor
                 value = np.broadcast_to(value, numbers(shape))
             if not is_compatible(value.shape, shape) or value.nbytes > MAX_EXPANDED_BYTES:
-                raise InputError(f"--bind {name}: the value does not fit the shape {format_shape(plain_shape(shape))}")
+                raise InputError(f"--bind {name}: the value does not fit the shape {format_shape(json_shape(shape))}")
             ordering.replace(edit, node, edit.catalog.constant(value), [])
             bound.add(edit.name(node))
     return bound
@@ -123,7 +123,7 @@ def _cut(program: Program, names: Sequence[str], context: Context) -> None:
                 raise InputError(f"cannot cut at {name!r}: it is no tensor that could be fed")
             if _is_in_loop(graph, node):
                 raise InputError(f"cannot cut at {name!r}: it is inside a while loop")
-            shape = plain_shape(facts.of(tensor).shape)
+            shape = json_shape(facts.of(tensor).shape)
             kind = edit.catalog.kind("Placeholder", dtype=dtype, shape=None if shape is None else tuple(shape))
             placeholder = edit.create(f"{graph.name(node)}_{port}", kind, [])
             edit.set_roles(placeholder, NAMED)

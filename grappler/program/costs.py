@@ -22,7 +22,7 @@ from grappler.ops.facts import Fact, Shape
 from grappler.ops.traits import INPUTS, VARIABLES, WHILES
 from grappler.program.anatomy import BATCH_READERS
 from grappler.program.columns import Columns, Mask
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler_core import queries
 from grappler_core.flags import ARGUMENT, CONST, NEXT_ITERATION
@@ -217,7 +217,7 @@ class Sheet:
             "name": prefix + self.graph.name(node),
             "op": kind.op,
             "dtype": dtypes.name_of(dtype) if dtype else None,
-            "shape": plain_shape(kind.attrs["shape"] if is_handle else self._shape(node)),
+            "shape": json_shape(kind.attrs["shape"] if is_handle else self._shape(node)),
             "parameters": _count_parameters(kind),
             "flops": self._flops_of(node),
         }

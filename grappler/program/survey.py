@@ -10,7 +10,7 @@ from grappler.schema import dtypes
 from grappler_core.flags import CONST
 
 
-def plain_shape(shape: Shape) -> list[int | None] | None:
+def json_shape(shape: Shape) -> list[int | None] | None:
     """For JSON: None for an unknown rank or size."""
     return None if shape is None else [size if isinstance(size, int) else None for size in shape]
 
@@ -32,7 +32,7 @@ def list_constants(module: Module, limit: int) -> list[dict[str, Any]]:
             "name": scope.graph.name(node),
             "in_function": scope.name,
             "dtype": dtypes.name_of(scope.graph.kind(node).attrs["dtype"]),
-            "shape": plain_shape(scope.graph.kind(node).attrs["value"].shape),
+            "shape": json_shape(scope.graph.kind(node).attrs["value"].shape),
             "bytes": n_bytes,
         }
         for n_bytes, scope, node in heapq.nlargest(limit, constant_sizes(module), key=lambda entry: entry[0])

@@ -16,7 +16,7 @@ from grappler.graph.names import find_tensor, suggest, tensor_name
 from grappler.ops.facts import Shape
 from grappler.ops.traits import INPUTS
 from grappler.program import signatures
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 from grappler.verification import samples
@@ -166,10 +166,10 @@ def _describe(call: GraphCall, label: str, tensor: Any, given: Given, subject: S
     key = label.rpartition("/")[0] if part else label
     shape = None if part or tensor.shape.rank is None else tensor.shape.as_list()
     if shape is None and key in infos:
-        shape = plain_shape(shape_of_proto(infos[key].tensor_shape)) or None
+        shape = json_shape(shape_of_proto(infos[key].tensor_shape)) or None
     if shape is None:
         shape = [None, None] if part else _shape_taken(tensor)
-    if (wanted := plain_shape(given.shapes.get(name))) is not None:
+    if (wanted := json_shape(given.shapes.get(name))) is not None:
         known = shape if shape is not None and len(shape) == len(wanted) else wanted
         shape = [old if new is None else new for old, new in zip(known, wanted, strict=True)]
     return samples.Input(name, dtype, None if shape is None else tuple(shape), part)

@@ -7,7 +7,7 @@ from grappler.ops.traits import INPUTS, PLACEHOLDERS
 from grappler.program import signatures
 from grappler.program.guesses import likely_outputs
 from grappler.program.program import Program
-from grappler.program.survey import plain_shape
+from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 
 MAX_GUESSED_OUTPUTS = 10
@@ -73,5 +73,5 @@ class _Ends:
         return {
             "tensor": tensor_name(self.tensors[label]),
             "dtype": dtypes.name_of(dtype) if dtype else None,
-            "shape": plain_shape(self._facts.of((node, port)).shape) if node is not None and dtype else None,
+            "shape": json_shape(self._facts.of((node, port)).shape) if node is not None and dtype else None,
         }

@@ -21,7 +21,7 @@ from grappler.ops.traits import VARIABLES
 from grappler.program import collections
 from grappler.program.program import Program
 from grappler.program.resources import resource_name
-from grappler.program.survey import constant_sizes, plain_shape
+from grappler.program.survey import constant_sizes, json_shape
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 
@@ -89,7 +89,12 @@ class Weight:
 
     def to_json(self) -> dict[str, Any]:
         kind = "variable" if self.is_variable else "constant"
-        return {"name": self.name, "kind": kind, "dtype": dtypes.name_of(self.dtype), "shape": plain_shape(self.shape)}
+        return {
+            "name": self.name,
+            "kind": kind,
+            "dtype": dtypes.name_of(self.dtype),
+            "shape": json_shape(self.shape),
+        }
 
 
 def open_checkpoint(program: Program, given: Path | None, fallback: Path | None) -> Checkpoint | None:
@@ -115,7 +120,7 @@ def _variables(program: Program, checkpoint: Checkpoint | None) -> Iterator[Weig
         saved = restorations[resource].tensors[0] if resource in restorations else None
         dtype, shape = graph.kind(node).attrs["dtype"], program.module.shapes.declared_shape(graph.kind(node))
         if checkpoint is None or saved is None or saved.key not in checkpoint:
-            sizes = plain_shape(shape)
+            sizes = json_shape(shape)
             yield Weight(graph.name(node), True, dtype, None if sizes is None else (*sizes,), _nothing, _nothing)
             continue
         dtype, stored_shape = checkpoint.declaration(saved.key)
