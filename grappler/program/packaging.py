@@ -27,7 +27,9 @@ def check_stateless(program: Program) -> None:
         listed = ", ".join(map(str, program.state[:5])) + (
             f" and {len(program.state) - 5} more" if len(program.state) > 5 else ""
         )
-        raise InputError(f"one file cannot hold this model's state: {listed}. Write a SavedModel folder instead")
+        is_all_variables = all(state.kind == "variable" for state in program.state)
+        hint = ", or let the caller keep the state with --state-as-io" if is_all_variables else ""
+        raise InputError(f"one file cannot hold this model's state: {listed}. Write a SavedModel folder instead{hint}")
 
 
 def package(programs: list[Program], graphs: list[list[Chunk]], format: Format) -> ModelFile:

@@ -118,6 +118,20 @@ def test_graph_def_becomes_a_saved_model_once_its_initializer_is_kept(indices_of
     assert_both_loaders_give(expected, tmp_path / "out")
 
 
+def test_initializer_that_no_collection_lists_is_kept(tmp_path):
+    def unlisted_table(words, folder):
+        indices = static_table(words, folder)
+        v1.get_default_session().run(v1.tables_initializer())
+        v1.get_default_graph().clear_collection("table_initializer")
+        return indices
+
+    expected = train(tmp_path, unlisted_table)
+    finished = convert(tmp_path, "model.meta", "out")
+    assert finished.status == 0 and "which initializes the table" in finished.stdout + finished.stderr
+    assert_both_loaders_give(expected, tmp_path / "out")
+    assert "--keep" in convert(tmp_path, "model.meta", "pruned", "--passes", "pruning").stderr
+
+
 def test_graph_def_whose_variables_no_loader_would_restore_is_refused(tmp_path):
     train(tmp_path, lambda words, _: tf.strings.length(words) % 3)
     refusal = convert(tmp_path, "graph.pb", "out")

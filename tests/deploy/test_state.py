@@ -99,6 +99,21 @@ def read_in_a_loop(v, x, p):
     return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * v), (0, start))[1]
 
 
+def repeated(step, x):
+    return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, step(y)), (0, x), parallel_iterations=1)[1]
+
+
+def written_in_a_loop(v, x, p):
+    return after(y := repeated(lambda y: tf.tanh(v1.assign_add(v, y)), x), lambda: v * y)
+
+
+def written_in_nested_loops_and_conds(v, x, p):
+    def inner(y):
+        return tf.cond(y[0] > 0, lambda: tf.sin(v1.assign_sub(v, y)), lambda: y * v)
+
+    return tf.cond(p, lambda: repeated(lambda y: repeated(inner, tf.cos(v1.assign_add(v, y))), x), lambda: x * 2)
+
+
 def save_session(folder, body, use_resource, collections=None):
     """Returns the answers of the restored model."""
     with new_graph(control_flow_v2=False), v1.Session(config=plain_config()) as session:
@@ -122,6 +137,8 @@ def save_session(folder, body, use_resource, collections=None):
         written_in_both_branches,
         written_before_a_cond,
         read_in_a_loop,
+        written_in_a_loop,
+        written_in_nested_loops_and_conds,
     ],
 )
 def test_state_of_a_session(tmp_path, body, use_resource):
@@ -142,10 +159,6 @@ def test_a_local_variable_starts_from_its_initializer(tmp_path):
     [
         (lambda v, x, p: v1.assign(v, x) + v1.assign(v, -x), "in no fixed order"),
         (lambda v, x, p: v1.scatter_mul(v, [0], x[:1]), "needs the variable itself"),
-        (
-            lambda v, x, p: tf.while_loop(lambda y: y[0] > 9, lambda y: [v1.assign_sub(v, y) + 0], [x])[0],
-            "inside a loop",
-        ),
     ],
 )
 def test_what_cannot_be_threaded_is_refused(tmp_path, body, reason):
@@ -158,6 +171,20 @@ def test_a_model_without_state_gets_a_note(tmp_path):
     save_session(tmp_path, lambda v, x, p: v * x, True)
     report = grappler.optimize(tmp_path / "model.meta", fetch="y", state_as_io=True).report
     assert list(report["outputs"]) == ["y"] and "write no variable" in " ".join(report["notes"])
+
+
+def test_a_write_that_binding_turns_off_is_no_state(tmp_path):
+    save_session(tmp_path, written_in_a_branch, True)
+    with pytest.raises(grappler.GrapplerError, match="--state-as-io"):
+        grappler.optimize(tmp_path / "model.meta", fetch="y", freeze=True).to_bytes()
+    report = grappler.optimize(tmp_path / "model.meta", fetch="y", state_as_io=True, bind="p=false").report
+    assert list(report["outputs"]) == ["y"]
+
+
+def test_inference_mode_keeps_the_state(tmp_path):
+    expected = save_session(tmp_path, carried_over, True)
+    result = grappler.optimize(tmp_path / "model.meta", fetch="y", state_as_io=True, inference=True)
+    assert_same(expected, run_with_state(result, FEEDS), 1e-5)
 
 
 def test_each_signature_has_its_own_pair(tmp_path):

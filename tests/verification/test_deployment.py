@@ -71,6 +71,14 @@ def test_learning_phase(tmp_path):
     check(model, tmp_path, "training=False", [training], fetch="y", freeze=True, inference=True)
 
 
+def test_a_graph_fixed_in_training_mode(tmp_path):
+    model = save_session(tmp_path, lambda hidden, _: tf.tanh(tf.nn.dropout(hidden, 0.5), "y"))
+    options = {"fetch": "y", "freeze": True}
+    check(
+        model, tmp_path, "after the step of --inference alone", [made_by(model, **options)], **options, inference=True
+    )
+
+
 @pytest.fixture(scope="module")
 def pair_model(tmp_path_factory):
     module, folder = tf.Module(), tmp_path_factory.mktemp("pair")

@@ -1,6 +1,6 @@
 """--state-as-io: the caller keeps a model's state. Each written variable becomes an input and an output."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import cached_property
 
 from grappler.deploy import initializers
@@ -9,18 +9,24 @@ from grappler.deploy.naming import node_name_for
 from grappler.deploy.state.threader import Threader
 from grappler.deploy.weights import open_checkpoint, restorations_of
 from grappler.errors import InputError
+from grappler.functions.body import Scope
 from grappler.graph.attributes import shape_proto
 from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.names import find_tensor, node_name
 from grappler.ops.traits import REF_VARIABLES, VARIABLES
+from grappler.passes.driver import Plan, run_plan
+from grappler.passes.table import passes_named
 from grappler.program import signatures
 from grappler.program.initialization import init_op_of
 from grappler.program.program import Program
 from grappler.program.resources import VARIABLE, Resource, Resources, find_nodes, resource_name
+from grappler.rewrite.context import Context, Settings
 from grappler_core.flags import FETCHABLE, NAMED, ROLES
 from grappler_core.prune import close_fanin, forward_inputs
 
 INPUT_SUFFIX, OUTPUT_SUFFIX = "_in", "_out"
+
+_MAX_NESTED_BRANCHES = 8
 
 
 def state_stems(graph: Graph) -> dict[str, str]:
@@ -68,12 +74,15 @@ def _output_groups(program: Program) -> dict[str | None, list[int]]:
 
 
 def _written_variables(program: Program, outputs: list[int]) -> set[str]:
-    whole = program.module.top.graph
-    graph = forward_inputs(
-        whole.marked(dict.fromkeys(outputs, NAMED), cleared=ROLES), close_fanin(whole, roots=outputs)
-    )
+    """Judged on a copy that has lost the branches which are never taken, as after --bind."""
+    module = copy(program.module)
+    module.top = Scope("", module.top.graph.marked(dict.fromkeys(outputs, NAMED), cleared=ROLES))
+    module.exported = []
+    plan = Plan(passes_named("pruning", "function", "loop"), _MAX_NESTED_BRANCHES, optimize_functions=False)
+    run_plan(plan, Context(module, Settings(erase_noinline=True, one_device=True)))
+    graph = module.top.graph
     variables = {(node, 0): resource_name(graph, node) for node in graph.with_ops(VARIABLES)}
-    escaped = HandleTracer(program.module.library).trace(Edit(graph), dict(variables)).escaped
+    escaped = HandleTracer(module.library).trace(Edit(graph), dict(variables)).escaped
     return {name for name in variables.values() if name in escaped}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from grappler import protos
 from grappler.deploy.handles import MAX_NESTING, Flow, HandleTracer
+from grappler.deploy.state.loops import Loop, find_loops, in_order, is_loop_switch
 from grappler.deploy.state.versions import Branch, Version, latest
 from grappler.deploy.state.writes import WRITES, make_pure
 from grappler.errors import InputError
@@ -17,7 +18,7 @@ from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.graph.catalog import RESULT_OP
 from grappler.graph.core import Edit, Tensor
-from grappler.ops.traits import ENTERS, WHILES, op_set
+from grappler.ops.traits import ENTERS, EXITS, WHILES, op_set
 from grappler.program.resources import origin
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import serialize
@@ -58,6 +59,8 @@ class Threader:
         self._nesting: int = caller._nesting + 1 if caller else 0
         self._first = {name: Version((node, 0)) for node, name in reversed(list(sources.items()))}
         self._carried = {(node, 0): (name, self._first[name]) for node, name in sources.items()}
+        self._sources = sources
+        self._loops: dict[int, Loop] = {}
         self._routes: dict[Tensor, Tensor] = {}  # what each Switch or Enter on a handle's way takes
         self._pasts: dict[int, _Past] = {}
         self._branches: dict[int, Branch] = {}
@@ -65,7 +68,9 @@ class Threader:
 
     def run(self, is_needed: Array | None = None) -> None:
         graph = self._graph
-        for node in range(graph.n_nodes) if is_needed is None else np.flatnonzero(is_needed).tolist():
+        nodes = list(range(graph.n_nodes)) if is_needed is None else np.flatnonzero(is_needed).tolist()
+        self._loops = find_loops(graph, nodes, self._sources)
+        for node in in_order(graph, nodes, self._loops):
             inputs = graph.inputs(node)
             if graph.has(node, MERGE) and len(inputs) > 1 and max(inputs)[0] < node:  # else it is a loop's
                 self._merge(node)
@@ -75,6 +80,8 @@ class Threader:
             self._branches[node] = frozenset().union(
                 *map(self._branch_of, inputs), *(self._branches.get(other, ()) for other in graph.controls(node))
             )
+            if node in self._loops:
+                self._follow_loop(node, self._loops[node])
             if taken := {
                 slot: self._carried[tensor][0] for slot, tensor in enumerate(inputs) if tensor in self._carried
             }:
@@ -93,7 +100,7 @@ class Threader:
     def _branch_of(self, tensor: Tensor) -> Branch:
         graph, (node, port) = self._graph, tensor
         branch = self._branches.get(node, frozenset())
-        if graph.has(node, SWITCH) and len(inputs := graph.inputs(node)) == 2 and graph.op(inputs[1][0]) != "LoopCond":
+        if graph.has(node, SWITCH) and len(inputs := graph.inputs(node)) == 2 and not is_loop_switch(graph, node):
             return branch | {(origin(graph, inputs[1]), port)}
         return branch
 
@@ -110,7 +117,9 @@ class Threader:
     def _value(self, handle: Tensor, version: Version) -> Tensor:
         """That version, in the branch and the loop where the handle is."""
         edit, route = self._edit, []
-        while self._carried[handle][1] is not version and handle in self._routes:
+        while (
+            self._carried[handle][1] is not version and handle in self._routes and not self._is_inside(version, handle)
+        ):
             route.append(handle)
             handle = self._routes[handle]
         value = handle if self._carried[handle][1] is version else version.tensor
@@ -118,6 +127,30 @@ class Threader:
             if not self._graph.has(node, IDENTITY | IDENTITY_N):
                 value = edit.add("/later", edit.kind(node), [value, *edit.inputs(node)[1:]], node), port
         return value
+
+    def _is_inside(self, version: Version, handle: Tensor) -> bool:
+        """Whether the version is of the loop that the handle enters here."""
+        loop = self._loops.get(handle[0])
+        return loop is not None and self._carried[handle][0] in loop.written and loop.name in version.writes
+
+    def _follow_loop(self, node: int, loop: Loop) -> None:
+        edit, graph = self._edit, self._graph
+        if graph.has(node, MERGE):
+            enter, past = min(graph.inputs(node))[0], self._past_of(loop.enters)
+            for variable in sorted(loop.written - loop.at_start.keys()):
+                before = self._version(past, variable)
+                value = self._gated(before.tensor, edit.input(enter, 0), enter)
+                loop.open(edit, enter, variable, value, before, self._branches[node])
+            self._pasts[node] |= frozenset(loop.at_start.items())
+        elif graph.has(node, SWITCH):
+            for variable in sorted(loop.written - loop.in_body.keys()):
+                loop.enter_body(edit, node, variable, self._version(self._pasts[node], variable))
+            self._pasts[node] |= frozenset(loop.in_body.items())
+        elif graph.op(node) in EXITS:
+            past = self._past_of([node, *loop.back_edges])
+            for variable in sorted(loop.written - loop.at_exit.keys()):
+                loop.close(edit, variable, self._version(past, variable))
+            self._pasts[node] = past | frozenset(loop.at_exit.items())
 
     def _read(self, node: int, slot: int, past: _Past) -> Tensor:
         """Give the input the value that its variable has by then. The node still waits for what it did."""
@@ -138,7 +171,7 @@ class Threader:
         if graph.has(node, RESULT):
             return  # it gets the last value, once that is known
         if is_plain and op in WRITES:
-            self._check_outside_loops(node, 0)
+            self._check_loops_carry_it(node, 0)
             make_pure(edit, node, values[0])
             version = self._record(node, taken[0], (node, 0))
             if graph.kind(node).output_types:
@@ -171,11 +204,12 @@ class Threader:
             arguments = arguments[slot : slot + 1]
         return not any(argument.is_ref for argument in arguments)
 
-    def _check_outside_loops(self, node: int, slot: int) -> None:
+    def _check_loops_carry_it(self, node: int, slot: int) -> None:
         handle = self._graph.inputs(node)[slot]
+        version = self._version(self._pasts[node], variable := self._carried[handle][0])
         while handle in self._routes:
-            if self._graph.op(handle[0]) in ENTERS:
-                self._refuse(node, self._carried[handle][0], "writes it inside a loop of TensorFlow 1")
+            if self._graph.op(handle[0]) in ENTERS and not self._is_inside(version, handle):
+                self._refuse(node, variable, "writes it from a call inside a loop of TensorFlow 1")
             handle = self._routes[handle]
 
     def _refuse(self, node: int, variable: str, reason: str = "needs the variable itself") -> NoReturn:
@@ -237,7 +271,7 @@ class Threader:
         edit.rewrite(node, self._library.settle(with_functions(kind, edit.catalog, names, *types)))
         slots, ports = ({name: index for index, name in mapping.items()} for mapping in (taken, returned))
         for variable in sorted(written):
-            self._check_outside_loops(node, slots[variable])
+            self._check_loops_carry_it(node, slots[variable])
             self._record(node, variable, (node, ports[variable]))
         for port, variable in returned.items():
             self._carried[node, port] = variable, self._version(self._pasts[node], variable)
