@@ -34,14 +34,15 @@ def idle_rules():
     return rules
 
 
-def synthetic(_folder):
-    return workloads.residual(100_000), {"fetch": ["out"]}
+def synthetic():
+    return workloads.residual(100_000), ["out"]
 
 
-def resnet(folder):
-    keras = pytest.importorskip("tf_keras")
-    keras.applications.ResNet50(weights=None).save(folder / "resnet", include_optimizer=False)
-    return folder / "resnet", {"freeze": True}
+def resnet50():
+    tf, keras = pytest.importorskip("tensorflow"), pytest.importorskip("tf_keras")
+    with tf.Graph().as_default() as graph:
+        output = keras.applications.ResNet50(weights=None).output
+    return graph.as_graph_def().SerializeToString(), [output.name]
 
 
 def cpu_seconds(work):
@@ -51,19 +52,19 @@ def cpu_seconds(work):
     return time.process_time() - start
 
 
-@pytest.mark.parametrize("make", [synthetic, resnet])
-def test_rules_that_never_match(benchmark, make, tmp_path):
-    (model, options), rules = make(tmp_path), idle_rules()
+@pytest.mark.parametrize("make", [synthetic, resnet50])
+def test_rules_that_never_match(benchmark, make):
+    (model, fetch), rules = make(), idle_rules()
 
     def run(*rule_sets):
-        return grappler.optimize(model, rules=rule_sets, **options)
+        return grappler.optimize(model, rules=rule_sets, fetch=fetch)
 
     report = benchmark.pedantic(run, [rules]).report
     runs = [entry for entry in report["passes"] if entry["name"] == rules.name]
     assert runs and not any(entry["rules"] for entry in runs)
     assert report["nodes_after"] < report["nodes_before"]
     # In turns, so that both meet the same load.
-    times = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(15)]
+    times = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(25)]
     without, with_rules = map(min, zip(*times, strict=True))
     benchmark.extra_info.update(cpu_seconds=without, with_rules=with_rules, share=with_rules / without - 1)
     assert with_rules < without * (1 + MAX_SHARE)

@@ -162,12 +162,13 @@ def test_a_saved_model_follows_its_edits(tmp_path):
     model.run = tf.function(lambda x: {"y": tf.nn.relu(x * model.weight)}, [tf.TensorSpec([2])])
     tf.saved_model.save(model, tmp_path / "in", signatures=model.run)
     program = grappler.load(tmp_path / "in")
-    for name, body in program.functions.items():
+    graph = program.graph
+    for name, body in dict(program.functions).items():  # an edit of one leaves the views of the others good
         with program.edit(name) as edit:
             for node in body.nodes(op="Relu"):
                 edit.replace(node, op.Abs(node.inputs[0]) + 1)
     with program.edit() as edit:
-        edit.rename(program.inputs["x"], "given")
+        edit.rename(graph["serving_default_x"], "given")
         edit.rename(program.outputs["y"], "answer")
     assert (program.inputs["x"], program.outputs["y"]) == ("given:0", "answer:0")
     grappler.optimize(program).save(tmp_path / "out")

@@ -57,9 +57,7 @@ def _give_up(context: Context, last_round: list[PassRun]) -> None:
     busy = [f"{rule} (in {run.name})" for run in last_round for rule in run.rules]
     busy = busy or [run.name for run in last_round if run.nodes_before != run.nodes_after] or ["some passes"]
     text = f"stopped after {last_round[-1].round} rounds, while these still changed the graph: {', '.join(busy)}"
-    if checks_itself():
-        raise PassError(text)
-    context.trace.notes.append(text)
+    context.trace.give_up(text)
 
 
 def _run_round(plan: Plan, context: Context, number: int, n_nodes: int) -> tuple[list[Scope], int]:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from grappler.errors import GrapplerError, InputError, PassError, RuleError, checks_itself
+from grappler.errors import GrapplerError, InputError, PassError, RuleError
 from grappler.graph.core import Edit, Graph
 from grappler.graph.kinds import Kind
 from grappler.rewrite.bindings import Bindings, deciding_registers
@@ -70,7 +70,7 @@ class RulePass:
         trace.hits.update(hits)
         matcher.budget -= len(done)
         if done and not matcher.budget:
-            _give_up(context, f"stopped the rules {', '.join(hits)} of {self.name}, which go on rewriting for ever")
+            trace.give_up(f"stopped the rules {', '.join(hits)} of {self.name}, which go on rewriting for ever")
         for node in trace.subjects(edit):
             self._report(edit, context, node, done)
         return list(map(itemgetter(1), done))
@@ -120,12 +120,6 @@ def _compiled(rule_set: RuleSet, _n_rules: int) -> RulePass:
 
 def _nearly_matched(case: Case, index: int, outcome: Any) -> bool:
     return outcome is not None or (index < len(case.steps) and case.steps[index].code >= match.UNSHARED)
-
-
-def _give_up(context: Context, text: str) -> None:
-    if checks_itself():
-        raise PassError(text)
-    context.trace.notes.append(text)
 
 
 def _pattern(rule: Rule, case: Case) -> match.Pattern:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from grappler.errors import PassError, checks_itself
 from grappler.graph.core import Edit, Graph
 from grappler_core import edit as core
 
@@ -82,6 +83,12 @@ class Trace:
         """What happened to the nodes that are gone, unless the pass has said more."""
         if self.subjects(before) and not self.subjects(after) and not self._has_changed:
             self._record(Fate.CHANGED, how)
+
+    def give_up(self, note: str) -> None:
+        """Rewriting does not come to an end. The graph is sound all the same, so only tests take that for an error."""
+        if checks_itself():
+            raise PassError(note)
+        self.notes.append(note)
 
     def _record(self, fate: Fate, text: str, heir: str | None = None) -> None:
         self._has_changed |= fate is Fate.CHANGED

@@ -44,6 +44,10 @@ class Source:
     def inputs(self, node: int) -> list[core.Tensor]:
         return self.nodes.inputs(node)
 
+    def __eq__(self, other: object) -> bool:
+        """An edit of a function gives the other graphs new sources, for their shapes. Their views still hold."""
+        return isinstance(other, Source) and self.nodes is other.nodes
+
 
 class Node:
     __slots__ = ("_source", "index")
@@ -187,7 +191,7 @@ class Graph:
 
     def __contains__(self, name: object) -> bool:
         if isinstance(name, Node):
-            return name._source is self._source
+            return name._source == self._source
         return isinstance(name, str) and self._graph.find(name) is not None
 
     def __getitem__(self, name: str | int) -> Node:
@@ -230,7 +234,7 @@ class Graph:
             return find_tensor(self._graph, node, "node")[0]
         if not isinstance(node, Node | Tensor):
             raise InputError(f"a node is given as a name or a Node, not as {node!r}")
-        if node._source is not self._source:
+        if node._source != self._source:
             raise InputError(f"{node.name!r} is of another graph, or of this one before an edit")
         return node.index if isinstance(node, Node) else node.node.index
 

@@ -8,6 +8,7 @@ import pytest
 from grappler.passes import arithmetic, debug_stripper, shape
 from grappler.passes.constfold import idle_ops
 from grappler.rewrite.rule_set import rules_of
+from grappler.rules import RuleSet, tensors
 from grappler.schema import dtypes
 from grappler.testing import evaluate_nodes
 from grappler.verification.runtime import unoptimized_session
@@ -45,9 +46,8 @@ def test_each_case_matches_its_own_pattern(rule_set):
     assert not [(rule.name, case.outline()) for rule, case, fired in matches(rule_set) if not fired]
 
 
-@each_set
-def test_each_rule_keeps_the_answer(rule_set):
-    """An exact one keeps every bit, also of zeros of both signs, infinities and NaNs."""
+def wrong_answers(rule_set):
+    """An exact rule has to keep every bit, also of zeros of both signs, infinities and NaNs."""
     rules, before, after = zip(
         *((rule, old, new) for rule, _, fired in matches(rule_set) for old, new, _ in fired), strict=True
     )
@@ -65,7 +65,20 @@ def test_each_rule_keeps_the_answer(rule_set):
                         assert_close(want, got)
                 except AssertionError as error:
                     wrong.add(f"{specimen.prefix} on {sorted(specimen.inputs)}: {str(error)[:100]}")
-    assert not wrong, "\n".join(sorted(wrong))
+    return sorted(wrong)
+
+
+@each_set
+def test_each_rule_keeps_the_answer(rule_set):
+    assert wrong_answers(rule_set) == []
+
+
+def test_a_rule_that_is_not_exact_is_found_out():
+    (x,), rules = tensors("x"), RuleSet("careless")
+    rules.add("loses_a_sign", x + 0.0, x)
+    rules.add("loses_a_nan", x - x, 0)
+    rules.add("is_right", x - 0.0, x)
+    assert {line.split("_")[2] for line in wrong_answers(rules)} == {"sign", "nan"}
 
 
 def assert_close(want, got):
