@@ -91,6 +91,16 @@ def test_a_cond_counts_its_dearer_branch_and_a_loop_its_body_once():
     assert costs["has_loops"] and 128 <= costs["flops"] < 128 + 8  # the loop's counter adds a few
 
 
+def test_a_node_that_lacks_an_operand_does_not_count_as_its_twin():
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [2, 2])
+        tf.matmul(tf.matmul(x, x), x)
+    model = graph.as_graph_def()
+    model.node[-1].input.pop()
+    costs = grappler.inspect(model)["costs"]
+    assert (costs["flops"], costs["nodes_of_unknown_cost"]) == (16, 1)
+
+
 def test_the_command_lists_matching_nodes(tmp_path):
     (path := tmp_path / "model.pb").write_bytes(two_layers(None).SerializeToString())
     arguments = "inspect", path, "--nodes", "--match", "f*", "--shape", "x=1000,4"

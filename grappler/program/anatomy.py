@@ -1,9 +1,10 @@
 """The parts of a graph: its data, layers, loss and backward pass. They are told by structure, so each is a guess."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,20 @@ _DISTANCES = op_set("Square Abs L2Loss")
 _PREPARATIONS = _LOGARITHMS | op_set("""Exp Neg Abs Square Softplus Select SelectV2 Minimum Maximum ClipByValue Round
     Cast ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Sum Mean Max""")
 
+_MAX_LAYERS_IN_CALL = 1 << 20  # nested calls may multiply them without end
+
+
+class _Contents(NamedTuple):
+    """Of a function and all that it calls."""
+
+    ops: frozenset[str]
+    n_layers: int
+
+
+def _joined(parts: list[_Contents]) -> _Contents:
+    n_layers = min(sum([part.n_layers for part in parts]), _MAX_LAYERS_IN_CALL)
+    return _Contents(frozenset().union(*[part.ops for part in parts]), n_layers)
+
 
 class Anatomy:
     """Each property is a set of nodes. A call counts as whatever its functions hold."""
@@ -56,29 +71,33 @@ class Anatomy:
     def __init__(self, graph: Graph, library: Library) -> None:
         self.columns = nodes = Columns(graph)
         self._library = library
-        self._ops_run: dict[Function, Counter[str]] = {}
         self._calls = nodes.having(USES_FUNCTION)
         carries_value = (nodes.ports >= 0) & ~nodes.with_ops(_SHAPE_READERS)[nodes.consumers]
         if graph.has_any(SWITCH):
             carries_value &= ~nodes.having(SWITCH)[nodes.consumers] | (nodes.slots == 0)
         self.values = queries.Paths(graph, carries_value)
 
-    def _count_ops_run(self, kind: Kind) -> Counter[str]:
-        """Each function counts once, however often it is called."""
-        total = Counter[str]()
-        for function in post_order(self._library.named_by_kind(kind), self._library.named_by_function):
-            if function not in self._ops_run:
-                as_read = function.graph_in_data
-                self._ops_run[function] = Counter(function.count_ops() if as_read is None else as_read.count_ops())
-            total.update(self._ops_run[function])
-        return total
-
     @cached_property
-    def _ops_by_call(self) -> dict[int, Counter[str]]:
-        return {kind.id: self._count_ops_run(kind) for kind in self.columns.graph.kinds_having(USES_FUNCTION)}
+    def _contents(self) -> dict[int, _Contents]:
+        """By the id of each kind of call."""
+        library, kinds = self._library, self.columns.graph.kinds_having(USES_FUNCTION)
+        named = {kind.id: library.named_by_kind(kind) for kind in kinds}
+        known: dict[Function, _Contents] = {}
+        for function in post_order(chain(*named.values()), library.named_by_function):
+            counts = function.count_ops() if function.graph_in_data is None else function.graph_in_data.count_ops()
+            own = _Contents(frozenset(counts), sum([counts[op] for op in counts.keys() & _LAYERS]))
+            callees = library.named_by_function(function)
+            known[function] = _joined([own, *(known[callee] for callee in callees if callee in known)])
+        return {kind_id: _joined([known[function] for function in functions]) for kind_id, functions in named.items()}
 
     def _calls_running(self, ops: re.Pattern[str] | frozenset[str]) -> Mask:
-        return self.columns.by_kind(self._calls, lambda kind: any(map(_test_of(ops), self._ops_by_call[kind.id])))
+        found = set(filter(_test_of(ops), self._ops_in_calls))
+        calls = self._calls if found else self.columns.mask()
+        return self.columns.by_kind(calls, lambda kind: not found.isdisjoint(self._contents[kind.id].ops))
+
+    @cached_property
+    def _ops_in_calls(self) -> frozenset[str]:
+        return _joined(list(self._contents.values())).ops
 
     def running(self, ops: re.Pattern[str] | frozenset[str]) -> Mask:
         """The nodes with such an op, and the calls that run one."""
@@ -163,10 +182,8 @@ class Anatomy:
 
     @cached_property
     def layer_counts(self) -> NDArray[np.int64]:
-        def count(kind: Kind) -> int:
-            return sum(n_nodes for op, n_nodes in self._ops_by_call[kind.id].items() if op in _LAYERS)
-
-        counts: NDArray[np.int64] = np.maximum(self.layers, self.columns.by_kind(self.layers & self._calls, count, int))
+        in_calls = self.columns.by_kind(self.layers & self._calls, lambda kind: self._contents[kind.id].n_layers, int)
+        counts: NDArray[np.int64] = np.maximum(self.layers, in_calls)
         return counts
 
     @cached_property

@@ -78,14 +78,17 @@ class Sheet:
         self.needed = self._data_paths.before(self._nodes.mask(outputs)) if outputs else ~self._nodes.mask()
 
     def _groups(self, among: Mask) -> tuple[NDArray[Any], list[int], NDArray[Any]]:
-        """These nodes, one of each group that agrees in kind and in its first operands, and each node's group."""
-        columns, nodes = self._nodes, np.flatnonzero(among & self.needed)
-        keys = columns.kinds_of(nodes)
+        """These nodes, one of each group that agrees in kind, result and first operands, and each node's group."""
+        columns, nodes = self._nodes, np.flatnonzero(among & self.needed).astype(np.int32)
+        features = [queries.distinct_facts(self._facts, nodes, np.zeros_like(nodes))[1], np.diff(columns.indptr)[nodes]]
         for slot in range(_N_OPERANDS):
             has_slot = columns.indptr[nodes] + slot < columns.indptr[nodes + 1]
             edges, operands = columns.indptr[nodes[has_slot]] + slot, np.zeros(len(nodes), np.int64)
             operands[has_slot] = queries.distinct_facts(self._facts, columns.producers[edges], columns.ports[edges])[1]
-            keys = np.unique(keys, return_inverse=True)[1] * (len(nodes) + 1) + operands
+            features.append(operands)
+        keys = columns.kinds_of(nodes)
+        for feature in features:
+            keys = np.unique(keys, return_inverse=True)[1] << 32 | feature
         _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
         return nodes, nodes[firsts].tolist(), groups
 
