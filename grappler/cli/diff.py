@@ -85,7 +85,11 @@ def _weight(weight: dict[str, Any] | None) -> str:
 def _outcome(row: dict[str, Any]) -> str:
     words = [_status(row)]
     if row["relative_change"] is not None:
-        words.append(f"by {100 * row['relative_change']:.3g}%")
+        words.append(
+            f"by {row['relative_change']:,.0%}"
+            if row["relative_change"] >= 1
+            else f"by {100 * row['relative_change']:.3g}%"
+        )
     if row["max_change"] is not None:
         words.append(f"(at most {row['max_change']:.3g})")
     return " ".join(words)

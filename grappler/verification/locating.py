@@ -14,7 +14,7 @@ import numpy as np
 
 from grappler.functions.module import Module
 from grappler.graph.names import split_name
-from grappler.ops.traits import EXITS, op_set
+from grappler.ops.traits import EXITS, WHILES, op_set
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program.roles import Roles
@@ -33,6 +33,7 @@ from grappler.verification.subject import Subject
 
 _CALL_SCOPES = re.compile(r"(?<![^/])(Stateful)?PartitionedCall(_\d+)?/")
 _COPIES = op_set("Identity ReadVariableOp")
+_LOOP_RESULTS = EXITS | WHILES | op_set("TensorArrayGatherV3 TensorListStack")
 _VIEWS = op_set("Identity Squeeze BatchToSpaceND")
 
 
@@ -229,7 +230,7 @@ class _Trial:
                     pending.append(source)
 
     def _causes(self, node: Node, other: Node) -> Iterator[str]:
-        if node.op in EXITS:
+        if node.op in _LOOP_RESULTS:
             yield "it leaves a loop, whose inner tensors cannot be compared"
         elif node.op != other.op:
             yield f"in the optimized model its op is {other.op}"
