@@ -69,6 +69,7 @@ def test_syntax():
         ("fold_constants(ignore_errors=yes)", "true or false"),
         ("rename_node(old_node_name=rellu, new_node_name=y)", "did you mean 'relu'"),
         ("rename_node(old_node_name=relu, new_node_name=x)", "is taken"),
+        ("rename_node(old_node_name=relu, new_node_name=y:0)", "no name that TensorFlow takes"),
         ("strip_unused_nodes(type=flaot)", "did you mean 'float'"),
         ("strip_unused_nodes(type=int32)", "is read as float32"),
         ("strip_unused_nodes(name=rellu, type_for_name=float)", "did you mean 'relu'"),
@@ -287,7 +288,7 @@ def test_fold_old_batch_norms_leaves_other_nodes():
     with new_graph():
         x = floats([1, 6, 6, 3])
         tf.square(tf.identity(x, "copy"), "unused")
-        y = tf.nn.conv2d(x, noise(3, 3, 3, 4), 1, "SAME")
+        y = tf.nn.conv2d(x, tf.identity(tf.constant(noise(3, 3, 3, 4)), "read"), 1, "SAME")
         y = v1.nn.fused_batch_norm(y, *(noise(4, seed=seed) + 2 for seed in range(4)), is_training=False)[0]
         nodes = transform(y, ["fold_old_batch_norms"], [{"x:0": noise(1, 6, 6, 3)}], tolerance=1e-5)
     assert {"copy", "unused"} <= nodes.keys() and "FusedBatchNormV3" not in count_ops(nodes)

@@ -1,9 +1,12 @@
 """Names of nodes and tensors, as users and collections write them."""
 
+import re
 from collections.abc import Iterable
 
 from grappler.errors import InputError
 from grappler.graph.core import Graph
+
+NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")  # what TensorFlow takes
 
 _MAX_NAMES_COMPARED = 20_000
 

@@ -7,6 +7,7 @@ from grappler.api.optimization import optimize
 from grappler.graph_transforms.draft import Draft
 from grappler.graph_transforms.fields import remove_attribute
 from grappler.graph_transforms.wiring import bypass
+from grappler.ops.groups import FUSED_BATCH_NORMS
 
 MAX_FOLDING_ROUNDS = 8  # a folded shape makes the next one known
 
@@ -43,6 +44,10 @@ def fold_batch_norms(draft: Draft) -> None:
 
 
 def fold_old_batch_norms(draft: Draft) -> None:
+    """It needs no fold_constants before it, so it looks through the `read` of each weight."""
+    graph = draft.view()
+    needed = graph.fanin(graph.nodes(op=[*FUSED_BATCH_NORMS, "BatchNormWithGlobalNormalization"]))
+    bypass(draft, (node for node in graph.nodes(op="Identity") if needed[node.index] and _hands_on_constant(node)))
     _run_on_all(draft, "fold_batch_norms")
 
 

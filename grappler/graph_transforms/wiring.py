@@ -3,17 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 from grappler import ir
-from grappler.api.editable import load
-from grappler.graph.names import node_name
+from grappler.errors import InputError
+from grappler.graph.names import NODE_NAME, node_name, suggest
 from grappler.graph_transforms.draft import Draft, is_control, set_inputs
 from grappler.rewrite.gates import CONTROL_FLOW, MERGES, SWITCHES
 from grappler.schema.ops import registered_ops
 
 
 def rename_node(draft: Draft, old_node_name: str, new_node_name: str) -> None:
-    program = load(draft.graph_def)
-    with program.edit() as edit:  # for its checks of both names; the other nodes keep their order and their bytes
-        edit.rename(program.graph[old_node_name], new_node_name)
+    nodes = draft.nodes()
+    if old_node_name not in nodes:
+        raise InputError(f"unknown node {old_node_name!r}{suggest(old_node_name, nodes)}")
+    if new_node_name in nodes:
+        raise InputError(f"the name {new_node_name!r} is taken")
+    if not NODE_NAME.fullmatch(new_node_name):
+        raise InputError(f"{new_node_name!r} is no name that TensorFlow takes for a node")
     draft.rename(old_node_name, new_node_name)
 
 
