@@ -7,11 +7,14 @@ counts only if it reaches an output: one that is made up for further on, as afte
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
+from grappler.formats.model import Container, ModelFile
+from grappler.formats.reading import select_meta_graphs
 from grappler.functions.module import Module
 from grappler.graph.names import split_name
 from grappler.ops.traits import EXITS, WHILES, op_set
@@ -23,12 +26,14 @@ from grappler.rewrite.gates import Branch, Gates
 from grappler.rewrite.views import Graph, Node, Tensor
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-from grappler.verification.calls import GraphCall
+from grappler.verification.calls import GraphCall, find_cuts
 from grappler.verification.comparison import Status, compare
 from grappler.verification.loaders.base import RunFailure, Values
 from grappler.verification.loaders.sessions import SessionLoader, loaders_of
 from grappler.verification.pair import Pair
+from grappler.verification.reference import Reference
 from grappler.verification.request import Request
+from grappler.verification.runtime import quiet_tensorflow
 from grappler.verification.subject import Subject
 
 _CALL_SCOPES = re.compile(r"(?<![^/])(Stateful)?PartitionedCall(_\d+)?/")
@@ -46,25 +51,38 @@ class Location:
 
     def __str__(self) -> str:
         node = self.original.node
-        alias = "" if self.optimized.name == self.original.name else f", there {self.optimized.name!r}"
+        alias = "" if self.optimized.name == self.original.name else f", now {self.optimized.name!r}"
         place = f"the first tensor that differs is {self.original.name!r} ({node.op}{alias})"
         return "; ".join([f"{place}: {self.detail}", *self.causes])
 
 
-class Locator(Pair):
-    def __init__(self, original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> None:
-        super().__init__(_inlined(original), _inlined(optimized), request, cuts)
+def locate_difference(original: ModelFile, optimized: ModelFile, request: Request) -> Location | None:
+    """In the first pair of MetaGraphs that has one. Raises RunFailure if either model cannot run."""
+    asked = select_meta_graphs(original, None if request.tags is None else list(request.tags))
+    pairs = list(product(asked, optimized.meta_graphs))
+    for ours, theirs in (pair for pair in pairs if len(pairs) == 1 or set(pair[0].tags) == set(pair[1].tags)):
+        after = replace(Subject.of(optimized, theirs), extra_init_ops=request.init_ops)
+        if after.container is Container.META_GRAPH and after.checkpoint is None:
+            after.checkpoint = Subject.of(original, ours, request.checkpoint).checkpoint
+        with ExitStack() as files, quiet_tensorflow():
+            reference, cuts = (
+                Reference(original, ours, request, files),
+                find_cuts(after, request.cut_at, request.rename),
+            )
+            if location := _Locator(_inlined(reference.subject), _inlined(after), reference.request, cuts).locate(
+                files
+            ):
+                return location
+    return None
 
-    def locate(self) -> Location | None:
-        """None if each call agrees on a freshly loaded model. Raises RunFailure if either cannot run."""
-        with ExitStack() as files:
-            before, feeds = self._load_original(files)
-            after = self._loader_of_optimized(before)(self.optimized, self._calls, self._given, files, before)
-            sides = _Side(before), _Side(after)
-            for call, feed in feeds:
-                if location := _Trial(*sides, call, feed, self.request.tolerance).locate():
-                    return location
-        return None
+
+class _Locator(Pair):
+    def locate(self, files: ExitStack) -> Location | None:
+        before, feeds = self._load_original(files)
+        after = self._loader_of_optimized(before)(self.optimized, self._calls, self._given, files, before)
+        sides = _Side(before), _Side(after)
+        trials = (_Trial(*sides, call, feed, self.request.tolerance) for call, feed in feeds)
+        return next(filter(None, (trial.locate() for trial in trials)), None)
 
     def _load_original(self, files: ExitStack) -> tuple[SessionLoader, list[tuple[GraphCall, Values]]]:
         failure = RunFailure("the original cannot run")
@@ -73,10 +91,8 @@ class Locator(Pair):
             try:
                 with loader.load() as session:
                     for call in self._calls:
-                        try:
+                        with suppress(RunFailure):  # the verdict has told of it
                             feeds += [(call, feed) for feed in session.find_feeds(call)]
-                        except RunFailure:
-                            continue  # the verdict has told of it
                 return loader, feeds
             except RunFailure as error:
                 failure = error
@@ -125,7 +141,7 @@ class _Run:
         names = {name: name for name in by_name}
         with self.side.loader.load() as session:
             answer = session.run(replace(self._call, outputs=names, optimized_outputs=names, variables=[]), self._feed)
-        return {by_name[name]: value for name, value in answer.items() if value is not None}
+        return {tensor: value for name, tensor in by_name.items() if (value := answer[name]) is not None}
 
     def can_fetch(self, tensor: Tensor) -> bool:
         """Not in a loop, nor in a branch that this run does not take."""

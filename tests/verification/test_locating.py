@@ -129,6 +129,22 @@ def test_neither_random_tensors_nor_harmless_differences_come_first():
     assert located(original, changed, fetch=["noisy", "out"])[0] == "fault"
 
 
+def test_with_options_that_change_the_model_on_purpose(tmp_path):
+    with new_graph(control_flow_v2=False), v1.Session() as session:
+        x = tf.negative(floats([3], "raw"), "cut")
+        y = tf.multiply(x, v1.get_variable("w", initializer=noise(3)), "scaled")
+        y = tf.cond(flag("is_training"), lambda: tf.nn.dropout(y, 0.5), lambda: y)
+        tf.exp(tf.sin(y, "fault"), "out")
+        tf.train.ExponentialMovingAverage(0.5).apply(v1.trainable_variables())
+        session.run(v1.global_variables_initializer())
+        session.run(v1.trainable_variables()[0].assign(noise(3, seed=1)))
+        meta = v1.train.Saver().save(session, str(tmp_path / "model")) + ".meta"
+    options = {"fetch": "out", "cut_at": "cut", "inference": True, "ema": True, "rename": {"cut": "a", "out": "b"}}
+    frozen = grappler.optimize(meta, freeze=True, **options).to_graph_def(v1.GraphDef)
+    assert located(meta, edited(frozen, "fault", "Cos"), **options)[0] == "fault"
+    assert "(Exp, now 'b:0')" in located(meta, edited(frozen, "b", "Cos"), **options)[1]
+
+
 def test_it_says_when_it_cannot(network):
     with pytest.raises(grappler.GrapplerError, match=r"the models differ.*cannot be located"):
         grappler.verify(network, edited(network, "b/act", "NoSuchOp"), fetch="out", locate=True)
