@@ -9,6 +9,7 @@ from grappler.graph_transforms import TransformGraph
 from grappler.graph_transforms.syntax import parse
 from grappler.graph_transforms.table import TRANSFORMS
 from grappler.verification.runtime import unoptimized_session
+from support import programs
 from support.graphs import assert_same, flag, floats, new_graph, noise, ops, v1
 
 
@@ -329,3 +330,18 @@ def test_flatten_atrous_conv_leaves_what_is_no_atrous_convolution(stride, paddin
         y = tf.space_to_batch(floats([1, 8, 8, 2]), [2, 2], [[0, 0], [0, 0]])
         y = tf.batch_to_space(tf.nn.conv2d(y, noise(2, 2, 2, 2), stride, padding), block, [[0, 0], [0, 0]])
         assert "BatchToSpaceND" in count_ops(transform(y, ["flatten_atrous_conv"], [{"x:0": noise(1, 8, 8, 2)}]))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(10, 150))]
+)
+def test_a_random_program_keeps_its_answers(seed):
+    program = programs.random_program(seed)
+    expected = programs.run(program.graph_def, program)
+    for transforms in (
+        "remove_nodes(op=Identity) sort_by_execution_order",
+        "remove_control_dependencies strip_unused_nodes",
+        "fold_constants merge_duplicate_nodes remove_nodes(op=Identity) remove_control_dependencies",
+    ):
+        result = TransformGraph(program.graph_def, program.feeds[0], [*program.fetch, *program.init_ops], transforms)
+        assert_same(expected, programs.run(result, program))
