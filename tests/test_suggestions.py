@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
 def test_on_the_command_line(folder, monkeypatch, command, meant):
     monkeypatch.chdir(folder)
     finished = run_cli(*command.split())
-    assert finished.status == 2 and f"did you mean '{meant}'" in finished.stderr.lower()
+    assert finished.status == 2 and f"'{meant}'" in finished.stderr.lower().partition("did you mean")[2]
 
 
 def test_in_python(folder):
