@@ -11,7 +11,7 @@ from grappler.deploy.values import is_compatible, parse_shape, parse_value
 from grappler.errors import InputError
 from grappler.graph.attributes import shape_proto
 from grappler.graph.core import Edit, Graph, Tensor
-from grappler.graph.names import find_tensor, node_name, split_name
+from grappler.graph.names import find_tensor, node_name, split_name, suggest
 from grappler.graph.tensors import MAX_EXPANDED_BYTES
 from grappler.ops.dims import is_known, numbers
 from grappler.ops.traits import ENTERS, EXITS, INPUTS
@@ -55,6 +55,9 @@ def _editing(program: Program) -> Iterator[Edit]:
 def _placeholder(program: Program, graph: Graph, name: str, option: str) -> int:
     """By its own name, or by its key in a signature."""
     keys = signatures.tensors_by_key(program.meta_graph, "inputs")
+    is_unknown = name not in keys and graph.find(node_name(name)) is None
+    if is_unknown and (hint := suggest(name, [*map(graph.name, graph.with_ops(INPUTS)), *keys])):
+        raise InputError(f"unknown input for {option} {name!r}{hint}")
     node, _ = find_tensor(graph, keys.get(name, name), f"input for {option}")
     if graph.op(node) not in INPUTS or graph.kind(node).n_inputs is None:
         raise InputError(f"{option} takes a placeholder, and {name!r} is a {graph.op(node)}; see --cut-at")

@@ -78,3 +78,5 @@ def test_a_wrong_key_suggests_the_nearest(model):
     for options in ({"fetch": "hihg"}, {"rename": "hihg=y"}):
         with pytest.raises(grappler.GrapplerError, match="did you mean 'high'"):
             grappler.optimize(model, **options)
+    with pytest.raises(grappler.GrapplerError, match="did you mean 'x'"):
+        grappler.optimize(model, shape="X=1,4")
