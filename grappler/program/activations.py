@@ -10,6 +10,7 @@ from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
 from grappler.graph.catalog import RESULT_OP
 from grappler.graph.core import Edit, Graph, Tensor
+from grappler.graph.kinds import Kind
 from grappler.ops.traits import INPUTS, WHILES, op_set
 from grappler.schema import dtypes
 from grappler_core.flags import ARGUMENT
@@ -31,6 +32,8 @@ class Activation:
         self.module, self.scope, self.caller, self.call = module, scope or module.top, caller, call
         self.graph: Graph = self.scope.graph
         self.depth: int = caller.depth + 1 if caller else 0
+        self.root: Activation = caller.root if caller else self
+        self.n_below, self.is_cut_short = 0, False  # of the root: past the limits, calls are not looked into
         self.ops: dict[int, str] = {}  # as `Value.op` has found them
         self._callees: dict[int, list[Activation]] = {}
 
@@ -53,11 +56,14 @@ class Activation:
 
     def callees(self, node: int) -> list["Activation"]:
         if node not in self._callees:
-            runs = self.graph.has(node, USES_FUNCTION) and self.depth < MAX_NESTING
+            runs = self.graph.has(node, USES_FUNCTION) and Value(self, node).is_sound()
             functions = self.module.library.instances(self.graph.kind(node)) if runs else []
-            if any(function.is_recursive for function in functions) or not Value(self, node).is_sound():
+            if any(function.is_recursive for function in functions):
                 functions = []
-            self._callees[node] = [Activation(self.module, f.body, self, node) for f in functions]
+            if functions and (self.depth >= MAX_NESTING or self.root.n_below >= MAX_ACTIVATIONS):
+                functions, self.root.is_cut_short = [], True
+            self.root.n_below += len(functions)
+            self._callees[node] = [Activation(self.module, function.body, self, node) for function in functions]
         return self._callees[node]
 
     def passed(self, argument: int) -> "Value | None":
@@ -72,12 +78,7 @@ class Activation:
                 returned = returned.input(0)
             if returned.node != body.arguments[index]:
                 return None
-        return call.input(index + first_argument(self.graph_of_caller.kind(self.call)))
-
-    @property
-    def graph_of_caller(self) -> Graph:
-        assert self.caller is not None
-        return self.caller.graph
+        return call.input(index + first_argument(call.kind))
 
     def find(self, ops: Container[str], among: dtypes.Array | None = None) -> Iterator["Value"]:
         """The nodes of these ops here, and in all that this graph runs. `among` is a mask of its nodes."""
@@ -90,16 +91,18 @@ class Activation:
             kinds = scope.graph.kinds_having(USES_FUNCTION)
             return [callee.body for kind in kinds for callee in library.instances(kind) if callee.body]
 
-        calls = chosen(self, self.graph.having(USES_FUNCTION))
-        for scope in post_order([callee.scope for node in calls for callee in self.callees(node)], callees):
+        kinds = {self.graph.kind(node): None for node in chosen(self, self.graph.having(USES_FUNCTION))}
+        called: list[Scope] = [f.body for kind in kinds for f in library.instances(kind) if f.body]
+        for scope in post_order(called, callees):
             if scope.graph.kinds_with_ops(ops) or holders.intersection(callees(scope)):
                 holders.add(scope)
         for activation in queue:
             graph = activation.graph
             yield from filter(Value.is_sound, (Value(activation, n) for n in chosen(activation, graph.with_ops(ops))))
-            if holders and len(queue) < MAX_ACTIVATIONS:
+            if holders:
                 for node in chosen(activation, graph.having(USES_FUNCTION)):
-                    queue += [callee for callee in activation.callees(node) if callee.scope in holders]
+                    if any(function.body in holders for function in library.instances(graph.kind(node))):
+                        queue += activation.callees(node)
 
 
 class Value(NamedTuple):
@@ -133,6 +136,10 @@ class Value(NamedTuple):
         return repr(self.name) + (f" in the function {function!r}" if function else "")
 
     @property
+    def kind(self) -> Kind:
+        return self.activation.graph.kind(self.node)
+
+    @property
     def attrs(self) -> Mapping[str, Any]:
         return self.activation.graph.attrs(self.node)
 
@@ -151,19 +158,19 @@ class Value(NamedTuple):
     def array(self) -> dtypes.Array | None:
         """That of the constant that it comes from."""
         origin = self.origin()
-        return origin.activation.graph.kind(origin.node).value if origin.op == "Const" else None
+        return origin.kind.value if origin.op == "Const" else None
 
     def origin(self, through: Container[str] = ()) -> "Value":
         """Where it is computed: before all that only hands it on, and before the first inputs of these ops."""
         value = self
         while True:
             activation, node, port = value
-            op, source = value.op, None
+            op, graph, source = value.op, activation.graph, None
             if op in CARRIERS or op in through or op == "IdentityN":
                 source = value.input(port if op == "IdentityN" and port < len(value.inputs) else 0)
-            elif activation.graph.has(node, ARGUMENT):
+            elif graph.has(node, ARGUMENT):
                 source = activation.passed(node)
-            elif op and is_call(activation.graph.kind(node)) and (callees := activation.callees(node)):
+            elif graph.has(node, USES_FUNCTION) and is_call(value.kind) and (callees := activation.callees(node)):
                 source = next(iter(callees[0].results[port:]), None)
             if source is None:
                 return value
@@ -193,8 +200,9 @@ class Value(NamedTuple):
             return [Value(callee, callee.arguments[slot - first_argument(kind)]) for callee in callees]
         if activation.caller and op == RESULT_OP:
             index = activation.result_nodes.index(node)
-            if is_call(activation.graph_of_caller.kind(activation.call)):
-                return [Value(activation.caller, activation.call, index)]
-            if activation.graph_of_caller.op(activation.call) in WHILES and index < len(activation.arguments):
+            output = Value(activation.caller, activation.call, index)
+            if is_call(output.kind):
+                return [output]
+            if output.op in WHILES and index < len(activation.arguments):
                 return [] if activation.passed(activation.arguments[index]) else None
         return None

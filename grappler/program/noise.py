@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from grappler.ops.groups import ADDS, DIVISIONS
-from grappler.ops.traits import op_set
+from grappler.ops.traits import INPUTS, VARIABLES, op_set
 from grappler.program.activations import SELECTS, Value
 from grappler.program.scalars import Scalars
 
@@ -16,12 +16,18 @@ _HOLDS_ABOVE = {"Greater": True, "GreaterEqual": True, "Less": False, "LessEqual
 
 
 class Mask(NamedTuple):
-    """Ones and zeros, or booleans, that are drawn at random with one chance for all."""
+    """Ones and zeros, or booleans, that are drawn at random."""
 
     value: Value
     draw: Value
     threshold: Value
     is_chance: bool  # the threshold is the chance of a one, and not that of a zero
+
+    @property
+    def has_one_chance(self) -> bool:
+        """As far as is known. A sampler has a chance for each element, which the model computes."""
+        scalars = Scalars()
+        return scalars.of(self.threshold) is not None or all(map(_may_be_setting, scalars.unknowns))
 
     def chance(self, scalars: Scalars) -> float | None:
         """That of a one."""
@@ -51,22 +57,20 @@ def find_masks(draw: Value) -> list[Mask]:
                 masks += [Mask(floor, draw, other, True) for floor in floors]
             elif Scalars().of(other) == (reader.op == "Mul") and reader not in queue:  # u * (1 - 0) + 0
                 queue.append(reader)
-    return [mask for mask in masks if _is_one_number(mask.threshold)]
-
-
-def _is_one_number(value: Value) -> bool:
-    """As far as is known. A sampler has a chance for each element, which the model computes."""
-    scalars = Scalars()
-    return scalars.of(value) is not None or all(map(_may_be_setting, scalars.unknowns))
+    return masks
 
 
 def _may_be_setting(value: Value) -> bool:
-    if value.op in ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault"):
-        return value.activation.links.shape(value.tensor) in (None, (), (1,))
+    if value.op in INPUTS:
+        return value.kind.n_inputs is not None and value.activation.module.shapes.declared_shape(value.kind) in (
+            None,
+            (),
+            (1,),
+        )
     if value.op == "Const":
         return value.array is not None and value.array.size == 1
     source = value.origin({"ReadVariableOp"})
-    return source.op in ("Variable", "VariableV2", "VarHandleOp") and source.attrs["shape"] in ((), (1,))
+    return source.op in VARIABLES and source.attrs["shape"] in ((), (1,))
 
 
 def droppings(mask: Mask) -> list[Dropping]:
@@ -98,13 +102,15 @@ class Jitter(NamedTuple):
 
 def find_jitter(draw: Value) -> list[Jitter]:
     """Where a normal draw is applied with a fixed spread. A VAE computes its spread, and a GAN adds to nothing."""
-    found, queue = [], [(draw, 0.0)]
+    found: list[Jitter] = []
+    queue: list[tuple[Value, float | None]] = [(draw, None)]  # until it has a mean, what is added is the sample's mean
     for value, mean in queue:
         for reader, slot in value.readers({"Cast"}):
             if reader.op in (*ADDS, "Mul"):
                 other = reader.input(1 - slot)
                 if (number := Scalars().of(other)) is not None:
-                    queue.append((reader, mean * number if reader.op == "Mul" else mean + number))
+                    scaled = None if mean is None else mean * number
+                    queue.append((reader, scaled if reader.op == "Mul" else (mean or 0) + number))
                 elif mean == (reader.op == "Mul") and (reader.op == "Mul" or _has_shape_of(draw, other)):
                     found.append(Jitter(reader, 1 - slot))
     return found

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from grappler.ops.groups import FUSED_BATCH_NORMS
-from grappler.ops.traits import IFS, INPUTS, op_set
+from grappler.ops.traits import IFS, INPUTS, VARIABLES, op_set
 from grappler.program import noise, statistics
 from grappler.program.activations import Activation, Value
 from grappler.program.program import Program
 from grappler.program.scalars import CHOICES, Scalars, condition_of
 from grappler.schema import dtypes
+from grappler_core.flags import NEXT_ITERATION
 from grappler_core.prune import close_fanin
 
 _LAYERS = op_set("MatMul BatchMatMul BatchMatMulV2 Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput Einsum")
@@ -83,7 +84,7 @@ class _Search:
                 yield from ((unknown, number, Scalars(self._open | {unknown: number})) for number in (0.0, 1.0))
 
     def try_rate(self, mask: noise.Mask) -> None:
-        for candidate, number, scalars in self._trials(mask.threshold):
+        for candidate, number, scalars in self._trials(mask.threshold) if mask.has_one_chance else ():
             if any(mask.chance(scalars) == dropping.keeps_at for dropping in noise.droppings(mask)):
                 role = "flag" if _is_flag(candidate) else "keep_prob" if number else "rate"
                 self.found.setdefault(candidate, (number, role))
@@ -111,12 +112,25 @@ def _side_that_serves(choice: Value, ways: list[Value]) -> bool | None:
     if choice.op in IFS:
         sides = [callee.find(_SIGNS) for callee in activation.callees(choice.node)]
     else:
-        first, second = (close_fanin(activation.graph, roots=[way.node]) > 0 for way in ways)
+        first, second = (_behind(way, choice) for way in ways)
         sides = [activation.find(_SIGNS, first & ~second), activation.find(_SIGNS, second & ~first)]
     if len(sides) != 2:
         return None
     if_true, if_false = (_Side(list(side)) for side in sides)
     return False if if_true.trains(if_false) else True if if_false.trains(if_true) else None
+
+
+def _behind(way: Value, choice: Value) -> dtypes.Array:
+    """A mask of the nodes that lead to one side of a choice: in a TF1 loop, those of the same iteration."""
+    graph = way.activation.graph
+    is_behind = close_fanin(graph, roots=[way.node]) > 0
+    if is_behind[choice.node]:
+        is_behind[:], queue = False, [way.node]
+        for node in queue:
+            if not is_behind[node] and not graph.has(node, NEXT_ITERATION):
+                is_behind[node] = True
+                queue += [*(source for source, _ in graph.inputs(node)), *graph.controls(node)]
+    return is_behind
 
 
 class _Side:
@@ -131,9 +145,7 @@ class _Side:
         operands = (value for node in self._nodes if node.op in _LAYERS for value in node.inputs)
         origins = (value.origin({"ReadVariableOp", "Cast"}) for value in operands)
         return {
-            origin.activation.graph.kind(origin.node) if origin.op == "Const" else origin
-            for origin in origins
-            if origin.op in ("Const", "Variable", "VariableV2", "VarHandleOp")
+            origin.kind if origin.op == "Const" else origin for origin in origins if origin.op in VARIABLES | {"Const"}
         }
 
     def trains(self, other: "_Side") -> bool:
@@ -153,7 +165,7 @@ def _sign_of(node: Value) -> int | None:
     if op in FUSED_BATCH_NORMS:
         return _OWN_STATISTICS if node.attrs["is_training"] else _STORED_STATISTICS
     if op in noise.UNIFORMS:
-        trains = any(map(noise.droppings, noise.find_masks(node)))
+        trains = any(mask.has_one_chance and noise.droppings(mask) for mask in noise.find_masks(node))
     elif op in noise.NORMALS:
         trains = bool(noise.find_jitter(node))
     elif op in statistics.WRITES:

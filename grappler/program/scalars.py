@@ -54,6 +54,7 @@ class Scalars:
     def of(self, value: Value) -> float | None:
         self._n_steps = self._n_steps + 1 if self._depth else 0
         if self._n_steps > MAX_STEPS:
+            self.unknowns.append(value)
             return None
         value = value.origin(_SAME_ELEMENTS)
         if value not in self._known:

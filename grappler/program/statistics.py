@@ -33,8 +33,9 @@ def reductions_behind(value: Value, through: Container[str] = RESHAPES) -> Itera
     queue = [value]
     for node in queue:
         if node.op in _REDUCTIONS:
-            if (axes := node.input(1).array) is not None and 0 in axes:
-                yield node
+            if (axes := node.input(1).array) is None or 0 not in axes.ravel().tolist():
+                return
+            yield node
         elif node.op in _ARITHMETIC and len(queue) < MAX_NODES_SEARCHED:
             queue += [operand.origin(through) for operand in node.inputs]
 

@@ -8,6 +8,7 @@ from tf_keras.src.layers.rnn.legacy_cell_wrappers import DropoutWrapper
 from tf_keras.src.layers.rnn.legacy_cells import BasicRNNCell
 
 import grappler
+from grappler.program import activations
 from grappler.program.phases import find_learning_phases
 from support.graphs import new_graph
 from support.training import SHAPE, X, check, evaluate, freeze, run, save, training_ops, v1, weights
@@ -52,6 +53,7 @@ KEEPS = {
     "rate": lambda: 1 - v1.placeholder_with_default(0.2, [], "a"),
     "chosen": lambda: tf.cond(v1.placeholder(tf.bool, [], "a"), lambda: 0.8, lambda: 1.0),
     "variable": lambda: weights("a") / 2,
+    "listed": lambda: weights("a", 3)[1] / 2,
 }
 
 
@@ -69,7 +71,7 @@ def test_each_form_goes(form, keep, tmp_path):
     check(network(DROPOUTS[form]), KEEPS[keep], tmp_path)
 
 
-@pytest.mark.parametrize("keep", ["rate", "chosen", "variable"])
+@pytest.mark.parametrize("keep", ["rate", "chosen", "variable", "listed"])
 def test_a_rate_may_come_from_anywhere(keep, tmp_path):
     check(network(DROPOUTS["real_div"]), KEEPS[keep], tmp_path)
 
@@ -119,11 +121,12 @@ def test_dropout_wrapper(variational, keep, v2, tmp_path):
     check(model, KEEPS[keep], tmp_path, v2, loops=True)
 
 
-def test_a_flag_is_followed_into_a_loop(tmp_path):
+@pytest.mark.parametrize("v2", [False, True])
+def test_a_flag_is_followed_into_a_loop(v2, tmp_path):
     def layer(x, flag):
         return tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, CHOICES["cond"](x, flag)), (0, x))[1]
 
-    check(network(layer), FLAGS["default"], tmp_path, v2=True)
+    check(network(layer), FLAGS["default"], tmp_path, v2, loops=not v2)
 
 
 def test_stochastic_depth_takes_the_mean_of_its_coin(tmp_path):
@@ -137,6 +140,7 @@ def test_stochastic_depth_takes_the_mean_of_its_coin(tmp_path):
 SAMPLERS = {
     "vae": lambda x: x + tf.exp(x * weights("w", 5)) * tf.random.normal(tf.shape(x)),
     "gan": lambda x: tf.tanh(tf.random.normal(tf.shape(x)) * weights("w", 5)) + x,
+    "policy": lambda x: tf.random.normal(tf.shape(x), x, 0.1),
     "top_k": lambda x: tf.random.categorical(tf.math.top_k(tf.reshape(x, [-1, 5]), 3).values, 1),
     "bernoulli": lambda x: x * tf.cast(uniform(x) < tf.sigmoid(x), tf.float32),
     "gumbel": lambda x: x - tf.math.log(-tf.math.log(uniform(x))),
@@ -234,3 +238,11 @@ def test_freezing_alone_names_the_option(layer, setting, tmp_path):
     path = save(network(layer), setting, tmp_path)
     assert any("--inference" in note for note in freeze(path)[0].report["notes"])
     assert not freeze(path, inference=True)[0].report["notes"]
+
+
+def test_a_model_with_too_many_calls_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(activations, "MAX_ACTIVATIONS", 1)
+    inner = tf.function(lambda x: tf.nn.dropout(x, 0.5), autograph=False)
+    path = save(lambda x, _: inner(inner(x)), True, tmp_path, v2=True)
+    with pytest.raises(grappler.GrapplerError, match="follows at most"):
+        freeze(path, inference=True)

@@ -35,7 +35,7 @@ class _Site(NamedTuple):
         """x, if the node is x / chance."""
         if node.op in DIVISIONS and self.is_close(self.scalars.of(node.input(1)), self.chance):
             return node.input(0)
-        for x, factor in (node.inputs[::-1], node.inputs) if node.op == "Mul" else ():
+        for x, factor in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
             if self.is_close(self.scalars.of(factor), 1 / self.chance):
                 return x
         return None
@@ -148,13 +148,18 @@ def remove_noise(draw: Value, reach: Reach, theirs: Scalars, surgery: Surgery) -
     for mask in noise.find_masks(draw):
         if mask.value not in reach or _depends_on(mask.threshold, theirs):
             continue
-        if any(reader in reach and _is_steered(reader, slot) for reader, slot in mask.value.readers(noise.RESHAPES)):
-            surgery.refuse(draw, "it picks a branch at random")
+        doubts = [
+            "it picks a branch at random"
+            for reader, slot in mask.value.readers(noise.RESHAPES)
+            if reader in reach and _is_steered(reader, slot)
+        ]
         for site in _sites(mask, reach):
             if not (0 < site.chance <= 1 and any(remove(site, surgery) for remove in _FORMS)):
-                surgery.refuse(draw, f"it drops elements at {site.node.name!r}, and nothing scales up the others")
+                doubts.append(f"it drops elements at {site.node.name!r}, and nothing scales up the others")
             elif site.chance != 1:
                 surgery.rewritten.append(site.node.name)
+        if doubts and mask.has_one_chance:
+            surgery.refuse(draw, doubts[0])
 
 
 def _depends_on(value: Value, theirs: Scalars) -> bool:

@@ -14,14 +14,6 @@ from grappler_core import ordering
 from grappler_core.flags import FETCHABLE
 
 
-class CannotTell(InputError):
-    def __init__(self, node: Value, doubt: str) -> None:
-        super().__init__(
-            f"--inference cannot tell what {node.label} does at inference: {doubt}. "
-            f"To leave it as it is, name {_in_top_graph(node).name!r} with --keep"
-        )
-
-
 def _in_top_graph(node: Value) -> Value:
     """The node, or the call that runs it."""
     while (caller := node.activation.caller) is not None:
@@ -42,8 +34,12 @@ class Surgery:
         return node.activation.caller is None and node.name in self._kept
 
     def refuse(self, node: Value, doubt: str) -> None:
-        if _in_top_graph(node).name not in self._kept:
-            raise CannotTell(node, doubt)
+        """Raises, unless the user has settled the doubt."""
+        if (name := _in_top_graph(node).name) not in self._kept:
+            raise InputError(
+                f"--inference cannot tell what {node.label} does at inference: {doubt}. "
+                f"To leave it as it is, name {name!r} with --keep"
+            )
 
     def edit(self, node: Value) -> Edit | None:
         """The edit in which to change the node; None if another call of its function has seen to it."""

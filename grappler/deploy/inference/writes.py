@@ -46,7 +46,7 @@ def remove_unread(
     pending: dict[str, list[Value]] = defaultdict(list)
     for write in writes:
         variable = statistics.variable_of(write.input(0))
-        if scalars.is_dead(write) or _adds_nothing(write, scalars):
+        if _adds_nothing(write, scalars):
             idle.add(write)
         elif not keeps_averages and _is_average(write, scalars):
             idle.add(write)

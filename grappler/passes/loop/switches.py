@@ -63,6 +63,8 @@ def _value_of(edit: Edit, predicate: Tensor) -> int | None:
         data, outer = (_origin(edit, tensor) for tensor in edit.inputs(source))
         if data == outer and not ordering.may_change_later(edit, data):
             return port
+    while edit.producer((source, port), {"Enter"}) is not None and edit.attrs(source)["is_constant"]:
+        source, port = predicate = _origin(edit, edit.input(source, 0))  # it is the same in every iteration
     fact = edit.fact(predicate)
     return int(fact.elements == (True,)) if fact.shape == () and fact.elements in ((False,), (True,)) else None
 
