@@ -168,6 +168,8 @@ class _Matcher(match.Matcher):
 
     def _template(self, scene: Scene, answer: Any, takes_all_outputs: bool) -> Template | Decline:
         try:
+            if not scene.is_well_typed:
+                raise Unavailable("an input in the match is not of the type that its node takes")
             return make_template(self._module, scene, answer, takes_all_outputs)
         except Unavailable as reason:
             return Decline(str(reason))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from grappler.graph.kinds import Kind
 from grappler.rewrite.expressions import Expression, Variable
+from grappler.schema.dtypes import INVALID
 
 AS_BOUND = -1
 
@@ -44,6 +45,16 @@ class Scene:
     def root(self) -> Kind:
         assert self.places[0].kind is not None
         return self.places[0].kind
+
+    @property
+    def is_well_typed(self) -> bool:
+        """Whether each node is given the types that it takes. If not, the model is at fault, and no rule."""
+        for place in self.places:
+            if place.parent is not None and (reader := self.places[place.parent].kind) is not None:
+                taken = reader.input_types[place.slot]
+                if place.dtype not in (taken, INVALID) or (place.kind and taken not in place.kind.output_types):
+                    return False
+        return True
 
     def first_of(self, index: int) -> int:
         return index if (first := self.places[index].repeats) is None else first

@@ -59,6 +59,15 @@ def test_1_a_malformed_node_is_not_matched():
     assert not Optimized(grappler.optimize(graph_def, fetch=["root"], **ABS_OF_NEG)).rules
 
 
+@pytest.mark.parametrize("build", [lambda x: tf.negative(-x, "out"), lambda x: tf.stack(tf.unstack(x), name="out")])
+def test_1_an_ill_typed_match_is_left_alone(build):
+    with new_graph() as graph:
+        build(floats([2]))
+    graph_def = graph.as_graph_def()
+    graph_def.node[1].attr["T"].type = tf.int32.as_datatype_enum
+    assert "not of the type that its node takes" in grappler.explain(graph_def, "out", fetch="out")
+
+
 @pytest.mark.parametrize("by_control", [False, True])
 def test_2_only_the_match_reads_an_inner_node(by_control):
     with abs_of_neg().as_default() as graph:
