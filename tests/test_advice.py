@@ -70,9 +70,12 @@ def test_a_checkpoint_becomes_its_authors_evaluation_graph(trained, name):
     check_equals_evaluation_graph(words, trained)
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-def test_freezing_without_a_fetch_ends_with_the_whole_command(trained, is_large, monkeypatch):
-    monkeypatch.setattr(needs, "MAX_TRIED_NODES", 0 if is_large else 10_000)
+@pytest.fixture(params=[10_000, 0], ids=["tried", "too large to try"])
+def either_size(request, monkeypatch):
+    monkeypatch.setattr(needs, "MAX_TRIED_NODES", request.param)
+
+
+def test_freezing_without_a_fetch_ends_with_the_whole_command(trained, either_size):
     status, _, stderr = run_cli("optimize", trained[0], "-o", "mine.pb", "--freeze", "--aggressive")
     assert status == 2 and stderr.startswith("error: --freeze needs --fetch") and not Path("mine.pb").exists()
     words = follow(stderr)
@@ -80,12 +83,12 @@ def test_freezing_without_a_fetch_ends_with_the_whole_command(trained, is_large,
     check_equals_evaluation_graph(words, trained)
 
 
-def test_an_iterator_is_cut_off(trained):
+def test_an_iterator_is_cut_off(trained, either_size):
     stderr = run_cli("optimize", trained[0], "-o", "out.pb", "--freeze", "--fetch", "net/hidden/BiasAdd").stderr
     assert follow(stderr)[-2:] == ["--cut-at", "IteratorGetNext:0"]
 
 
-def test_state_needs_a_folder():
+def test_state_needs_a_folder(either_size):
     module = tf.Module()
     module.total = tf.Variable(0.0)
     tf.saved_model.save(
@@ -113,7 +116,7 @@ def test_without_a_checkpoint_nothing_is_frozen():
 
 
 @pytest.mark.parametrize("flags", [["--fetch", "typo"], ["--passes", "typo"], ["--tolerance", "1"]])
-def test_a_refusal_that_no_option_cures_suggests_nothing(trained, flags):
+def test_a_refusal_that_no_option_cures_suggests_nothing(trained, flags, either_size):
     status, _, stderr = run_cli("optimize", trained[0], "-o", "out.meta", *flags)
     assert status == 2 and len(stderr.splitlines()) == 1
 

@@ -49,6 +49,14 @@ class Command(NamedTuple):
     def writes_folder(self) -> bool:
         return self.format.container is Container.SAVED_MODEL
 
+    @property
+    def freezes(self) -> bool:
+        return bool(self.options.keys() & {"freeze", "target", "ema"})
+
+    def to_folder(self) -> "Command":
+        file = Path(self.output)
+        return self.without("format")._replace(output=_unused_name(file.stem.strip("-") or "out", "/", file.parent))
+
     def parsed(self) -> Options:
         return Options.of(
             {name: self.options[name] for name in self.options if name in SPECS} | {"format": self.format}
@@ -92,23 +100,20 @@ def advise_after_refusal(refused: Command) -> Advice | None:
         options = refused.parsed()
         programs = load_programs(refused.model, options, make_plan(options, []))
         needs = Needs(Outline(min(programs, key=is_not_for_serving), options.fetch))
-        amended = [command for command in _amendments(refused, needs) if command != refused]
-        if not needs.is_cheap_to_try:  # only one cause is then certain
-            amended = amended[:1] if options.freeze and "fetch" in needs.ends and needs.has_weights else []
-        elif refused.works():
+        if needs.is_cheap_to_try and refused.works():
             return None
-        return _first_that_works(amended, needs)
+        amended = _amendments(refused, needs) if needs.is_cheap_to_try else _certain_amendments(refused, needs)
+        return _first_that_works([command for command in amended if command != refused], needs)
     except (GrapplerError, OSError):
         return None
 
 
 def _amendments(refused: Command, needs: Needs) -> Iterator[Command]:
     """The smallest first. Who has not even named the outputs gets all that the model calls for."""
-    freezes = bool(refused.options.keys() & {"freeze", "target", "ema"})
-    least = refused.adding(needs.tags | (needs.freezing if freezes else {}))
+    least = refused.adding(needs.tags | (needs.freezing if refused.freezes else {}))
     usual, most = least.adding(needs.ends), least.adding(needs.ends | needs.serving)
-    most = most if freezes else most.without("ema")
-    if freezes and "fetch" in needs.ends:
+    most = most if refused.freezes else most.without("ema")
+    if refused.freezes and "fetch" in needs.ends:
         usual = most
     else:
         yield least
@@ -117,8 +122,16 @@ def _amendments(refused: Command, needs: Needs) -> Iterator[Command]:
         yield usual.adding({"inference": True})
     yield most
     if not refused.writes_folder:
-        output = Path(refused.output)
-        yield usual.without("format")._replace(output=_unused_name(output.stem.strip("-") or "out", "/", output.parent))
+        yield usual.to_folder()
+
+
+def _certain_amendments(refused: Command, needs: Needs) -> Iterator[Command]:
+    """For a model too large to try: what freezing it cannot do without."""
+    if refused.freezes and needs.freezing:
+        command = refused.adding(needs.tags | needs.freezing | needs.ends)
+        command = command.adding(needs.serving) if "fetch" in needs.ends else command
+        has_way_out = command.writes_folder or command.options.keys() & {"state_as_io", "target"}
+        yield command.to_folder() if needs.may_keep_state and not has_way_out else command
 
 
 def _first_that_works(commands: list[Command], needs: Needs) -> Advice | None:
