@@ -86,6 +86,10 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
         from grappler.deploy.inference.notes import note_training_behaviour
 
         note_training_behaviour(program, context)
+    if program.is_frozen and not options.for_graph_def:
+        from grappler.deploy.case_twins import separate_case_twins
+
+        separate_case_twins(program)
     if program.is_frozen and options.for_graph_def:
         from grappler.deploy.importers import forbid_lowering
 

@@ -83,6 +83,8 @@ def _trained_graph(folder: Path, notes: list[str]) -> Path:
     problem = "is no SavedModel: it holds no saved_model.pb or saved_model.pbtxt"
     if prefixes.has_index(prefix := prefixes.find_prefix(folder)) and prefix != folder / VARIABLES_PREFIX:
         problem = f"holds the checkpoint {prefix}, but no .meta file with its graph"
+    elif prefix != folder and not prefixes.has_index(prefix):
+        raise InputError(f"{prefix}, the latest checkpoint of {folder}, is gone{prefixes.suggest_prefixes(folder)}")
     raise InputError(f"{folder} {problem}{_suggest_model(folder)}")
 
 

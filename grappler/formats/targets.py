@@ -81,9 +81,14 @@ class Target:
 
     def check_spares(self, source: ModelFile, checkpoint_files: list[Path]) -> None:
         """An output may replace its input as a whole, but no part of it, and nothing that it lies in."""
-        if self.path is None or source.path is None or self.is_stream:
+        if self.path is None or self.is_stream:
             return
-        target, model = real_path(self.path), real_path(source.path)
+        target = real_path(self.path)
+        if any(real_path(file).is_relative_to(target / folders.ASSETS_FOLDER) for file in checkpoint_files):
+            raise InputError(f"writing {self.path} would delete the checkpoint in its assets; choose another output")
+        if source.path is None:
+            return
+        model = real_path(source.path)
         if target == model:
             return
         if (

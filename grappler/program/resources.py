@@ -146,8 +146,12 @@ class Resources:
                 if not any(body.kinds_with_ops(ops) for body in self._bodies_run_by(node)):
                     continue
                 resources = self._shared_with_functions(node)
-            makers = (origin(graph, tensor)[0] for tensor in inputs)
-            for resource in resources | {self._own[maker] for maker in makers if maker in self._own}:
+            for maker, _ in (origin(graph, tensor) for tensor in inputs):
+                if maker in self._own:
+                    resources.add(self._own[maker])
+                elif graph.has(maker, USES_FUNCTION):  # in a model that was loaded and saved again, a call makes it
+                    resources |= self._shared_with_functions(maker)
+            for resource in resources:
                 found.setdefault(resource, []).append(node)
         return found
 

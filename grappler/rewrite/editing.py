@@ -10,14 +10,13 @@ from grappler.errors import InputError
 from grappler.functions.module import Module
 from grappler.graph import core
 from grappler.graph.attributes import encode_colocation
+from grappler.graph.names import NODE_NAME
 from grappler.rewrite.templates import make_template
 from grappler.rewrite.views import Graph, Node, Source, Tensor
 from grappler.rewrite.visits import Neighbourhood, tensors_in
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, COLOCATED, FETCHABLE, FIRST_OUTPUT_ONLY, GATES, RESULT
 from grappler_core.splice import Site, splice
-
-_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 
 
 class Edit:
@@ -108,7 +107,7 @@ class Edit:
 
     def _check_free(self, name: str) -> None:
         self._check_open()
-        if not isinstance(name, str) or not _NODE_NAME.fullmatch(name):
+        if not isinstance(name, str) or not NODE_NAME.fullmatch(name):
             raise InputError(f"{name!r} is no name that TensorFlow takes for a node")
         if self._names[name] is not None if name in self._names else name in self._graph:
             raise InputError(f"the name {name!r} is taken")

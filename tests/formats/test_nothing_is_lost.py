@@ -146,3 +146,16 @@ def test_a_write_under_way_is_no_leftover(tmp_path):
         shutil.copy(write_model(tmp_path / "in.pb"), temporary)
         grappler.optimize(small_graph(0)).save(tmp_path / "out.pb")
     assert (tmp_path / "out.pb").read_bytes() == (tmp_path / "in.pb").read_bytes()
+
+
+def test_a_checkpoint_among_the_assets_of_the_output_is_spared(saved, tmp_path):
+    shutil.copytree(saved, output := tmp_path / "output")
+    shutil.copytree(saved / "variables", best := output / "assets" / "best")
+    status, _, stderr = run_cli("optimize", saved, "-o", output, "--checkpoint", best, "--freeze", "--force")
+    assert status == 2 and "would delete the checkpoint" in stderr and (best / "variables.index").exists()
+
+
+def test_a_deleted_latest_checkpoint_is_named(tmp_path):
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-10"')
+    status, _, stderr = run_cli("inspect", tmp_path)
+    assert status == 2 and "model.ckpt-10, the latest checkpoint" in stderr

@@ -1,0 +1,41 @@
+"""Models that once came out unloadable, or were refused although they work."""
+
+import pytest
+import tensorflow as tf
+
+import grappler
+from support.graphs import floats, new_graph, noise, v1
+from support.saved_models import assert_serves_the_same
+
+
+def outputs_differ_in_case(folder):
+    module = tf.Module()
+    module.w = tf.Variable(noise(4))
+    module.f = tf.function(lambda x: {"Score": x * module.w, "score": x + 1, "X": -x})
+    tf.saved_model.save(module, folder, module.f.get_concrete_function(tf.TensorSpec([4], name="x")))
+
+
+def an_output_differs_from_a_variable(folder):
+    with new_graph(), v1.Session() as session:
+        x, w = floats([4]), v1.Variable(noise(4), name="w")
+        session.run(w.initializer)
+        v1.saved_model.simple_save(session, folder, {"x": x}, {"W": x * w})
+
+
+@pytest.mark.parametrize("save", [outputs_differ_in_case, an_output_differs_from_a_variable])
+def test_names_that_differ_only_in_case(save, tmp_path):
+    save(str(tmp_path / "in"))
+    grappler.optimize(tmp_path / "in", freeze=True).save(tmp_path / "out")
+    assert_serves_the_same(tmp_path / "in", tmp_path / "out", [("serving_default", {"x": noise(4, seed=1)})])
+
+
+@pytest.mark.parametrize("options", [{}, {"signature": "serving_default"}, {"freeze": True}])
+def test_a_table_of_a_model_that_was_loaded_and_saved_again(options, tmp_path):
+    module = tf.Module()
+    module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["fig"], [7]), 0)
+    module.f = tf.function(module.table.lookup, input_signature=[tf.TensorSpec([None], tf.string, "keys")])
+    tf.saved_model.save(module, str(tmp_path / "first"), module.f)
+    loaded = tf.saved_model.load(str(tmp_path / "first"))
+    tf.saved_model.save(loaded, str(tmp_path / "in"), loaded.signatures)
+    grappler.optimize(tmp_path / "in", **options).save(tmp_path / "out")
+    assert_serves_the_same(tmp_path / "in", tmp_path / "out", [("serving_default", {"keys": ["fig", "yam"]})])
