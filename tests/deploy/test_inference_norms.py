@@ -160,7 +160,7 @@ def behind_a_layer(norm):
     return lambda x, training: tf.tanh(norm(tf.nn.conv2d(x, weights("w", 1, 1, 5, 5), 1, "SAME"), training))
 
 
-@pytest.mark.parametrize("training", [True, flag, constant])
+@pytest.mark.parametrize("training", [True, flag, pytest.param(constant, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("name", NORMS)
 def test_moving_statistics_are_used(name, training, tmp_path):
     check(behind_a_layer(NORMS[name]), training, tmp_path)

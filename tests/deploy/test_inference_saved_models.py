@@ -59,3 +59,16 @@ def test_the_signature_gives_the_answers_of_evaluation(exported, freeze, tmp_pat
         np.testing.assert_allclose(loaded.signatures["serving_default"](x=X)["y"], expected, rtol=1e-4, atol=1e-5)
     assert not result.report["notes"]
     assert not [op for op in training_ops(result) if freeze or "Random" in op]
+
+
+def test_a_flag_leaves_the_signature(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec(X.shape), tf.TensorSpec([], tf.bool)], autograph=False)
+    def serve(x, mode):
+        return {"y": tf.cond(mode, lambda: tf.nn.dropout(x, 0.5), lambda: x) + 1}
+
+    tf.saved_model.save(tf.Module(), str(tmp_path / "in"), {"serving_default": serve})
+    (note,) = grappler.optimize(tmp_path / "in", inference=True).report["notes"]
+    assert "--freeze" in note
+    grappler.optimize(tmp_path / "in", inference=True, freeze=True).save(tmp_path / "out")
+    loaded = tf.saved_model.load(str(tmp_path / "out"))
+    np.testing.assert_array_equal(loaded.signatures["serving_default"](x=tf.constant(X))["y"], X + 1)
