@@ -50,7 +50,6 @@ def n_folds(optimized):
 
 LAYERS = {
     "conv": (IMAGE, conv),
-    "grouped": (IMAGE, lambda x: conv(x, noise(3, 3, 2, 6))),
     "depthwise": (IMAGE, lambda x: tf.nn.depthwise_conv2d(x, noise(3, 3, 4, 3), [1] * 4, "SAME")),
     "transposed": (IMAGE, lambda x: tf.nn.conv2d_transpose(x, noise(3, 3, 4, 4), [2, 10, 10, 4], 2)),
     "conv3d": ((1, *IMAGE), lambda x: tf.nn.conv3d(x, noise(2, 2, 2, 4, 3), [1] * 5, "SAME")),
@@ -269,3 +268,13 @@ def test_control_inputs_of_folded_nodes_carry_over():
         count = counter.read_value()
     optimized = check([y, count], {x: noise(*IMAGE)}, init=[counter.initializer], tolerance=ROUNDING, **ALONE)
     assert n_folds(optimized) == 1
+
+
+@pytest.mark.parametrize("after", [lambda y: fused(y).y, unfused, lambda y: y + noise(6)])
+def test_grouped_convolution_gets_no_bias_add(after):
+    """TensorFlow's own optimizer would fuse the two, into a kernel that fails."""
+    optimized = check_on(IMAGE, lambda x: after(conv(x, noise(3, 3, 2, 6))))
+    assert computing_ops(optimized) in (["Conv2D", "Add"], ["Conv2D", "AddV2"])
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(optimized.graph_def, name="")
+        assert session.run("out:0", {"x:0": noise(*IMAGE)}).shape == (2, 5, 5, 6)

@@ -63,6 +63,15 @@ def find_layer(edit: Edit, node: int) -> Layer | None:
     return layer
 
 
+def is_grouped(edit: Edit, layer: Layer) -> bool:
+    """Whether it is known to be a convolution whose filter takes only some of the channels at a time."""
+    shape = edit.shape(edit.input(layer.node, 0)) if edit.op(layer.node) == "Conv2D" else None
+    if shape is None or len(shape) != layer.filter.ndim:
+        return False
+    n_channels = shape[1 if CHANNELS_FIRST[edit.attrs(layer.node)["data_format"]] else -1]
+    return isinstance(n_channels, int) and n_channels != layer.filter.shape[2]
+
+
 def _through_view(edit: Edit, layer: Layer) -> Layer | None:
     if not edit.is_private(layer.output):
         return None
