@@ -6,6 +6,7 @@ ADDS = op_set("Add AddV2")
 DIVISIONS = op_set("Div RealDiv")
 REDUCTIONS = op_set("Sum Prod Mean Min Max Any All")
 BIAS_ADDS = op_set("BiasAdd BiasAddV1")
+PRODUCTS = op_set("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum")
 FUSED_BATCH_NORMS = op_set("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 
 # Each element of the output comes from the matching elements of the inputs, which may broadcast.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from functools import reduce
 from itertools import accumulate, islice, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from grappler.ops.facts import SCALAR, UNKNOWN, Attrs, Dim, Fact, NotModelled
 from grappler.ops.operands import read_integer, read_integers, read_sizes, require, zeros
 from grappler.ops.table import evaluator, shape_rule, shaped_like_input
 from grappler.schema.dtypes import Array
+
+Index: TypeAlias = tuple[int | slice | None, ...]  # as in x[0, 1:, None]
 
 _MAX_OUTPUTS = 4096  # an attribute can claim billions, even of an empty tensor
 
@@ -156,6 +158,33 @@ def _strided_index(attrs: Attrs, begin: Array, end: Array, strides: Array) -> tu
         else:
             index.append(... if subscript.form is _Form.ELLIPSIS else None)
     return tuple(index)
+
+
+def python_index(attrs: Attrs, rank: int, begin: Array, end: Array, strides: Array) -> Index:
+    """The subscripts of a StridedSlice, with one for each axis of its input. A whole axis is `slice(None)`."""
+    require(begin.shape == end.shape == strides.shape and strides.all())
+    given = _strided_index(attrs, begin, end, strides)
+    n_skipped = rank - sum(isinstance(entry, int | slice) for entry in given)
+    require(n_skipped >= 0)
+    index = [entry for part in given for entry in ([slice(None)] * n_skipped if part is ... else [part])]
+    return tuple([slice(None) if entry in (slice(None, None, 1), slice(0, None, 1)) else entry for entry in index])
+
+
+def spell_index(index: Index) -> tuple[list[list[int]], dict[str, int]]:
+    """The begin, end and strides of a StridedSlice, and its masks."""
+    spans = [slice(entry, entry + 1) if isinstance(entry, int) else entry or slice(0, 0) for entry in index]
+    bits = {
+        "begin_mask": [span.start is None for span in spans],
+        "end_mask": [span.stop is None for span in spans],
+        "new_axis_mask": [entry is None for entry in index],
+        "shrink_axis_mask": [isinstance(entry, int) for entry in index],
+    }
+    bounds = [
+        [span.start or 0 for span in spans],
+        [span.stop or 0 for span in spans],
+        [span.step or 1 for span in spans],
+    ]
+    return bounds, {name: sum(bit << place for place, bit in enumerate(row)) for name, row in bits.items()}
 
 
 @evaluator("StridedSlice")

@@ -1,0 +1,94 @@
+"""Dense layers in the form that TensorFlow fuses into one kernel: MatMul, BiasAdd and activation, all on a matrix.
+
+For an input with more axes, Keras either flattens it for the MatMul alone or leaves it to a batched product.
+"""
+
+from grappler.rewrite.expressions import Expression
+from grappler.rewrite.language import RESULT, Decline, any_of, constants, dtype, op, rank, same_shape, tensors
+from grappler.rewrite.rule_set import Answer
+from grappler.rewrite.values import PlainShape
+from grappler.schema.dtypes import FLOAT
+from grappler.targets.serving.layers.table import RULES, WIDE_FLOATS, x, y
+
+MIN_FLATTENED_WEIGHTS = 1 << 14  # with fewer, computing the shapes costs more than it saves
+
+bias, sizes, is_transposed, equation = tensors("bias sizes is_transposed equation")
+a, b = constants("a b")
+
+
+def _flattened(x_shape: PlainShape, y_shape: PlainShape, is_transposed: bool = False) -> Answer:
+    if x_shape is None or len(x_shape) < 2 or y_shape is None or len(y_shape) != 2:
+        return None
+    n_inputs, n_outputs = reversed(y_shape) if is_transposed else y_shape
+    if n_inputs is None or n_outputs is None or n_inputs * n_outputs < MIN_FLATTENED_WEIGHTS:
+        return Decline("its weights are few, or their number is unknown")
+    if x_shape[-1] != n_inputs:  # or the Reshape might hide a mismatch
+        return Decline("the size of its input's last axis is unknown")
+    leading = op.Slice(op.Shape(x), [0], [len(x_shape) - 1])
+    product = op.MatMul(op.Reshape(x, [-1, n_inputs]), y, transpose_b=is_transposed)
+    return op.Reshape(product, op.ConcatV2([leading, [n_outputs]], 0))
+
+
+are_floats = dtype(x, FLOAT) & dtype(y, FLOAT) & dtype(RESULT, FLOAT)
+for batched in (op.BatchMatMulV2, op.BatchMatMulV3):
+    RULES.rule(batched(x, y, adj_x=False, adj_y=is_transposed), name="flatten_product", where=are_floats)(_flattened)
+    # Hugging Face gives a tied embedding an axis of one, which would broadcast anyway.
+    RULES.add(
+        "drop_batch_of_one",
+        batched(x, any_of(op.Pack(y, axis=0), op.ExpandDims(y, 0))),
+        batched(x, y),
+        where=rank(x, 3, 4, 5) & rank(y, 2),
+        priority=1,
+    )
+
+
+@RULES.rule(op.Einsum(x, y, equation=equation), name="flatten_product", where=are_floats)
+def _flatten_einsum(equation: bytes, x_shape: PlainShape, y_shape: PlainShape) -> Answer:
+    """abc,cd->abd"""
+    left, right, result = equation.replace(b" ", b"").replace(b"->", b",").split(b",")
+    letters = left.replace(b"...", b"") + result[-1:]
+    if left[:-1] != result[:-1] or len(set(letters)) < len(letters) or not (left[-1:] + result[-1:]).isalpha():
+        return None
+    plain = left[-1:] + result[-1:]
+    return _flattened(x_shape, y_shape, right != plain) if right in (plain, plain[::-1]) else None
+
+
+product = op.MatMul(x, y, transpose_b=is_transposed)
+unflattened = op.Reshape(product, sizes)
+
+
+@RULES.rule(
+    any_of(op.BiasAdd(unflattened, bias, data_format="NHWC"), unflattened + bias),
+    where=same_shape(unflattened, RESULT) & dtype(x, WIDE_FLOATS),
+)
+def add_bias_before_reshape(
+    y_shape: PlainShape, is_transposed: bool, bias_shape: PlainShape, result_shape: PlainShape
+) -> Answer:
+    n_outputs = y_shape[not is_transposed] if y_shape and len(y_shape) == 2 else None
+    if n_outputs is None or not result_shape or not bias_shape == result_shape[-1:] == (n_outputs,):
+        return Decline("it does not add one number to each column of the product")
+    return op.Reshape(op.BiasAdd(product, bias), sizes)
+
+
+def _gelus(h: Expression, gate: Expression) -> list[Expression]:
+    return [(0.5 * h) * (1 + gate), h * (0.5 * (1 + gate))]
+
+
+biased = op.BiasAdd(product, bias)
+for activations, scalars in (
+    (lambda h: [function(h) for function in (op.Relu, op.Relu6, op.LeakyRelu, op.Elu, op.Tanh, op.Sigmoid)], ()),
+    (lambda h: [h * op.Sigmoid(h)], ()),
+    (lambda h: [*_gelus(h, op.Erf(h * a)), *_gelus(h, op.Erf(h / a))], (a,)),
+    (lambda h: _gelus(h, op.Tanh(a * (h + b * op.Pow(h, 3)))), (a, b)),
+):
+    for late, early in zip(activations(op.Reshape(biased, sizes)), activations(biased), strict=True):
+        are_scalars = [rank(scalar, 0) for scalar in scalars]
+        RULES.add("activate_before_reshape", late, op.Reshape(early, sizes), where=are_scalars)
+
+# Erf has the faster kernel. Only the rounding changes: far below zero, a result under 1e-7 of x becomes zero.
+RULES.add(
+    "write_gelu_with_erf",
+    (0.5 * x) * op.Erfc(-x * a),
+    (0.5 * x) * (1 + op.Erf(x * a)),
+    where=dtype(x, FLOAT),
+)
