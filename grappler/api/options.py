@@ -12,6 +12,7 @@ from grappler.formats.paths import local_path
 from grappler.formats.prefixes import find_prefix
 from grappler.formats.targets import parse_format
 from grappler.graph.names import suggest
+from grappler.targets.table import TARGET_NAMES, check_target_name, target_named
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -70,6 +71,25 @@ def _layout(value: Any) -> str:
     return str(value.upper())
 
 
+def _target(value: Any) -> str:
+    return check_target_name(value.strip().lower())
+
+
+def _weights(value: Any) -> str:
+    name = value.strip().lower().replace("float", "fp")
+    if name not in ("fp16", "int8"):
+        raise TypeError
+    return str(name)
+
+
+def _format_for(target: str, given: Format | None) -> Format:
+    format = Format.of(target_named(target).container, is_text=False)
+    if given is not None and given.container is not format.container:
+        advice = "; name a folder as the output" if format is Format.SAVED_MODEL else ""
+        raise InputError(f"the target {target} needs the format {format}, not {given}{advice}")
+    return given or format
+
+
 @dataclass(frozen=True)
 class Spec:
     convert: Callable[[Any], Any]
@@ -101,6 +121,10 @@ class Options:
     rules: tuple[Any, ...] = _option(_rules, "FILE.py", "Also run the rule sets that this Python file defines.")
     erase_noinline: bool = _option(_switch, "", "Inline _noinline functions too.", False)
     aggressive: bool = _option(_switch, "", "Allow rewrites that change rounding, NaNs or signed zeros.", False)
+    target: str | None = _option(
+        _target, "|".join(TARGET_NAMES), "Make it ready for this runtime: frozen, for inference, on any device.", None
+    )
+    weights: str | None = _option(_weights, "fp16|int8", "Store large float weights so. Variables are frozen.", None)
     freeze: bool = _option(_switch, "", "Turn variables into constants; drop savers and training nodes.", False)
     inference: bool = _option(
         _switch, "", "Turn training off: no dropout, and batch norms use stored statistics.", False
@@ -128,7 +152,10 @@ class Options:
         _inputs, "FILE.npz", "Verify on these inputs, by signature key or tensor name. Default: random ones.", None
     )
     tolerance: float | None = _option(
-        _tolerance, "NUMBER", "The relative error that verifying accepts. Default: 1e-4, more for 16-bit floats.", None
+        _tolerance,
+        "NUMBER",
+        "The relative error that verifying accepts. Default: 1e-4, more for 16-bit floats and --weights.",
+        None,
     )
     allow_side_effects: bool = _option(_switch, "", "Verify even a model that writes files or calls out.", False)
 
@@ -149,6 +176,8 @@ class Options:
                     f"the option {name} takes {SPECS[name].metavar or 'true or false'}, not {value!r}"
                 ) from None
         converted |= {other: True for name, others in _IMPLIED.items() if converted.get(name) for other in others}
+        if target := converted.get("target"):
+            converted["format"] = _format_for(target, converted.get("format"))
         return cls(**converted)
 
     def updated(self, other: "Options") -> "Options":
@@ -160,7 +189,11 @@ class Options:
     @property
     def for_serving(self) -> bool:
         """Whether the result need not be trainable."""
-        return bool(self.freeze or self.signature or self.inference)
+        return bool(self.freeze or self.weights or self.signature or self.inference)
+
+    @property
+    def rewrites_weights(self) -> bool:
+        return bool(self.target or self.weights)
 
     @property
     def for_graph_def(self) -> bool:
@@ -169,5 +202,6 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
-_IMPLIED = {"ema": ("freeze",), "state_as_io": ("freeze",)}  # the switches that an option turns on
+# The switches that an option turns on.
+_IMPLIED = {"target": ("freeze", "inference", "clear_devices"), "ema": ("freeze",), "state_as_io": ("freeze",)}
 VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify`

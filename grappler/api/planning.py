@@ -8,6 +8,7 @@ from grappler.api.options import Options
 from grappler.errors import InputError
 from grappler.passes.driver import Plan
 from grappler.passes.table import PASSES, passes_named
+from grappler.targets.table import target_named
 
 if TYPE_CHECKING:
     from grappler.rewrite.runner import RulePass
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
 
 def make_plan(options: Options, notes: list[str]) -> Plan:
     rule_passes = _rule_passes(options)
-    skipped = passes_named(*options.skip, among=rule_passes)
+    target_passes = target_named(options.target).passes if options.target else ()
+    others = [*rule_passes, *target_passes]
+    skipped = passes_named(*options.skip, among=others)
     if options.config is not None and options.passes is not None:
         raise InputError("give either passes or a config, not both")
     if options.config is not None:
         plan = plan_of(options.config, notes)
     elif options.passes is not None:
-        plan = Plan(passes_named(*options.passes, among=rule_passes), n_rounds=1)
+        plan = Plan(passes_named(*options.passes, among=others), n_rounds=1)
     else:
         plan = Plan(tuple([entry for entry in PASSES if entry.by_default]))
     passes = list(plan.passes)
@@ -30,13 +33,17 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     # Before arithmetic, a user's pattern meets the graph as it was written. In the next round it meets the other form.
     place = next((index for index, entry in enumerate(passes) if entry.name == "arithmetic"), len(passes))
     passes[place:place] = [entry for entry in rule_passes if entry not in passes]
+    if options.passes is None:
+        passes += target_passes
     passes = [entry for entry in passes if entry not in skipped]
+    # A target is a request for its rewrites, which may change the rounding.
+    inexact = frozenset(entry.name for entry in (passes if options.aggressive else target_passes))
     settings = replace(
         plan.settings,
-        aggressive=frozenset(entry.name for entry in passes) if options.aggressive else plan.settings.aggressive,
+        aggressive=plan.settings.aggressive | inexact,
         erase_noinline=options.erase_noinline or plan.settings.erase_noinline,
         layout=options.layout or plan.settings.layout,
-        one_device=options.freeze,
+        one_device=bool(options.freeze or options.weights),
     )
     declared = tuple([op_def for entry in rule_passes for op_def in entry.declared_ops])
     return replace(plan, passes=tuple(passes), settings=settings, declared_ops=declared)

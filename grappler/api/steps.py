@@ -1,6 +1,7 @@
 """The steps of a run, in their order. Those that few runs take are imported when one does."""
 
 from grappler.api.options import SPECS, VERIFY_OPTIONS, Options
+from grappler.api.recording import recorded
 from grappler.deploy.trimming import forget_training, keep_signatures
 from grappler.formats.model import Container
 from grappler.graph.names import node_name
@@ -8,7 +9,9 @@ from grappler.passes.driver import Plan, run_plan
 from grappler.program.growth import undo_growth
 from grappler.program.integrity import check_references, mend_references
 from grappler.program.program import Program
+from grappler.program.side_files import has_variables
 from grappler.rewrite.context import Context
+from grappler.targets.table import target_named
 
 # With only these, as with none, a SavedModel does not grow.
 _MODEST_OPTIONS = {"fetch", "feed", "keep", "tags", "skip", "checkpoint", "format", "verify", *VERIFY_OPTIONS}
@@ -36,6 +39,9 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
 
         make_inference_model(program, plan, context)
     if options.freeze:
+        _freeze(program, options, plan, context)
+    elif options.weights and not program.is_frozen and (program.file.is_saved_model or has_variables(program)):
+        context.trace.notes.append("--weights stores constants, so the model is frozen as by --freeze")
         _freeze(program, options, plan, context)
     if options.rename:
         from grappler.deploy.renaming import rename_ends
@@ -86,6 +92,12 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
         from grappler.deploy.inference.notes import note_training_behaviour
 
         note_training_behaviour(program, context)
+    if options.rewrites_weights:
+        _place_weights(program, options, context)
+    elif program.is_frozen:
+        from grappler.deploy.slow_loading import note_slow_loading
+
+        note_slow_loading(program.module, context.trace.notes)
     if program.is_frozen and not options.for_graph_def:
         from grappler.deploy.case_twins import separate_case_twins
 
@@ -100,6 +112,23 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
         strip_defaults(program)
     keeps_meta_graph = not options.for_graph_def if options.format else program.file.is_saved_model
     check_references(program, will_be_loaded=keeps_meta_graph)
+
+
+def _place_weights(program: Program, options: Options, context: Context) -> None:
+    if options.target:
+        in_checkpoint = target_named(options.target).restores_weights
+    else:
+        in_checkpoint = program.is_frozen and bool(options.format and options.format.container is Container.SAVED_MODEL)
+    if options.weights:
+        from grappler.deploy.shrinking import shrink_weights
+
+        with recorded(context, "weights"):
+            shrink_weights(program, context, options.weights, has_init_op=in_checkpoint)
+    if in_checkpoint:
+        from grappler.deploy.storing import store_weights
+
+        with recorded(context, "checkpoint"):
+            store_weights(program, context)
 
 
 def _asks_for_more(options: Options) -> bool:

@@ -7,6 +7,7 @@ from grappler.formats.checkpoint import StoredTensor
 from grappler.graph.core import Edit, Tensor
 from grappler.graph.kinds import Kind
 from grappler.ops.traits import REF_VARIABLES, VARIABLES
+from grappler.program.resources import find_nodes
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
 from grappler_core.flags import NAMED
@@ -22,45 +23,70 @@ def can_save(edit: Edit, resource: int, restorer: Kind | None) -> bool:
 def add_saver(
     edit: Edit, meta_graph: Message, saved: dict[int, tuple[Kind | None, list[StoredTensor]]], variables: list[int]
 ) -> dict[str, StoredTensor]:
-    """Returns its checkpoint. `saved` gives each resource's restoring op and tensors; `variables` are all that stay."""
-    catalog = edit.catalog
+    """Or add to the one that an earlier call made. Returns the tensors for its checkpoint.
 
-    def strings(name: str, values: list[bytes] | bytes) -> Tensor:
-        return edit.create(f"state/{name}", catalog.constant(np.array(values, object)), []), 0
-
+    `saved` gives each resource's restoring op and tensors; `variables` are all that stay.
+    """
     reads = {node: _read(edit, node) for node in variables}
     tensors = {
         f"{edit.name(node)}/{i}": tensor for node, (_, stored) in saved.items() for i, tensor in enumerate(stored)
     }
     initializers: dict[int, int] = {}
     if saved:
-        filename, types = strings("filename", b"model"), tuple([tensor.dtype for tensor in tensors.values()])
-        header = [filename, strings("keys", [key.encode() for key in tensors]), strings("slices", [b""] * len(tensors))]
-        restore = edit.create("state/RestoreV2", catalog.kind("RestoreV2", dtypes=types), header)
+        filename, restore_all, save_all = _ends(edit, meta_graph)
+        keys, types = [key.encode() for key in tensors], tuple([tensor.dtype for tensor in tensors.values()])
+        restorer_kind = edit.catalog.kind("RestoreV2", dtypes=types)
+        restore = edit.create("state/RestoreV2", restorer_kind, _header(edit, filename, keys))
         values: list[Tensor] = []
         for node, (restorer, stored) in saved.items():
             restored = [(restore, len(values) + index) for index in range(len(stored))]
             initializers[node] = edit.add("/restore", restorer or _assignment(edit, node), [(node, 0), *restored], node)
             values += [reads[node]] if node in reads else _export(edit, node, edit.kind(initializers[node]))
-        restore_all = edit.create("state/restore_all", catalog.kind("NoOp"), [])
-        for node in initializers.values():
-            edit.add_control(restore_all, node)
-        save_all = edit.create("state/save_all", catalog.kind("Identity", T=dtypes.STRING), [filename])
-        edit.add_control(save_all, edit.create("state/SaveV2", catalog.kind("SaveV2", dtypes=types), header + values))
-        for node in (restore_all, save_all):
-            edit.set_roles(node, NAMED)
-        meta_graph.saver_def.CopyFrom(
-            protos.SaverDef(
-                filename_tensor_name=f"{edit.name(filename[0])}:0",
-                save_tensor_name=f"{edit.name(save_all)}:0",
-                restore_op_name=edit.name(restore_all),
-                version=_CHECKPOINT_V2,
-            )
-        )
+            edit.add_control(restore_all, initializers[node])
+        _save_too(edit, filename, save_all, keys, values)
     for node in variables:
         if edit.op(node) not in REF_VARIABLES:
-            _declare(edit, meta_graph, node, reads[node][0], initializers.get(node))
+            # One that is not restored is set by the init op.
+            initializer = initializers.get(node) or edit.add("/initializer", edit.catalog.kind("NoOp"), [], node)
+            key = "variables" if node in initializers else "local_variables"
+            declare_variable(edit, meta_graph, key, node, reads[node][0], initializer)
     return tensors
+
+
+def _ends(edit: Edit, meta_graph: Message) -> list[int]:
+    """The saver's nodes for the file's name, for restoring and for saving."""
+    catalog, saver = edit.catalog, meta_graph.saver_def
+    if saver.restore_op_name:
+        return find_nodes(edit.graph, [saver.filename_tensor_name, saver.restore_op_name, saver.save_tensor_name])
+    filename = _strings(edit, "filename", b"model")
+    restore_all = edit.create("state/restore_all", catalog.kind("NoOp"), [])
+    save_all = edit.create("state/save_all", catalog.kind("Identity", T=dtypes.STRING), [filename])
+    for node in (restore_all, save_all):
+        edit.set_roles(node, NAMED)
+    saver.filename_tensor_name = f"{edit.name(filename[0])}:0"
+    saver.save_tensor_name = f"{edit.name(save_all)}:0"
+    saver.restore_op_name = edit.name(restore_all)
+    saver.version = _CHECKPOINT_V2
+    return [filename[0], restore_all, save_all]
+
+
+def _save_too(edit: Edit, filename: int, save_all: int, keys: list[bytes], values: list[Tensor]) -> None:
+    """One op must write all: a second would replace the first one's files."""
+    for earlier in [node for node in edit.controls(save_all) if edit.op(node) == "SaveV2"]:
+        earlier_keys = edit.constant(edit.input(earlier, 1))
+        assert earlier_keys is not None
+        keys, values = [*earlier_keys, *keys], [*edit.inputs(earlier)[3:], *values]
+        edit.remove_controls(save_all, {earlier})
+    kind = edit.catalog.kind("SaveV2", dtypes=tuple([edit.dtype(value) % dtypes.REF_OFFSET for value in values]))
+    edit.add_control(save_all, edit.create("state/SaveV2", kind, _header(edit, filename, keys) + values))
+
+
+def _header(edit: Edit, filename: int, keys: list[bytes]) -> list[Tensor]:
+    return [(filename, 0), _strings(edit, "keys", keys), _strings(edit, "slices", [b""] * len(keys))]
+
+
+def _strings(edit: Edit, name: str, values: list[bytes] | bytes) -> Tensor:
+    return edit.create(f"state/{name}", edit.catalog.constant(np.array(values, object)), []), 0
 
 
 def _read(edit: Edit, variable: int) -> Tensor:
@@ -82,11 +108,8 @@ def _export(edit: Edit, table: int, restorer: Kind) -> list[Tensor]:
     return [(node, 0), (node, 1)]
 
 
-def _declare(edit: Edit, meta_graph: Message, variable: int, read: int, initializer: int | None) -> None:
+def declare_variable(edit: Edit, meta_graph: Message, key: str, variable: int, read: int, initializer: int) -> None:
     """tf.saved_model.load gives each loaded copy its own variable only if a collection lists it."""
-    key = "local_variables" if initializer is None else "variables"
-    if initializer is None:  # the init op sets it
-        initializer = edit.add("/initializer", edit.catalog.kind("NoOp"), [], variable)
     for node in (read, initializer):
         edit.set_roles(node, NAMED)
     entry = protos.VariableDef(

@@ -11,6 +11,7 @@ from grappler.graph import tensors
 from grappler.graph.attributes import attr_value
 from grappler.graph.kinds import Kind, KnownTensor
 from grappler.graph.signatures import Signature, standard_signature
+from grappler.graph.spill import MIN_SPILLED_BYTES, PagedConstant, Spill
 from grappler.graph.validation import graph_schema
 from grappler.ops.traits import ATTRIBUTE_FLAGS, SIDE_DATA
 from grappler.schema import dtypes
@@ -47,6 +48,7 @@ class Catalog(core.Catalog[Kind]):
         self.model_ops = {op.name: op for op in model_ops}
         self._signatures: dict[str, Signature | None] = dict(_SIGNATURES_IN_BODIES)
         self._kinds: dict[tuple[Any, ...], Kind] = {}
+        self.spill: Spill | None = None  # without one, new constants stay in memory
 
     def signature(self, op: str) -> Signature | None:
         if op not in self._signatures:
@@ -85,7 +87,12 @@ class Catalog(core.Catalog[Kind]):
         attrs = decode_attrs(self, kind_id, signature.attr_fields, signature.defaults)
         others = attrs.keys() - signature.attr_types.keys() if attrs else ()
         is_newer = attrs is not None and any([self._may_change_meaning(op, name, attrs[name]) for name in others])
-        return Kind(kind_id, op, signature, attrs, is_newer)
+        return self._new_kind(kind_id, op, signature, attrs, is_newer)
+
+    def _new_kind(self, kind_id: int, op: str, *details: Any) -> Kind:
+        if self.spill is not None and op == "Const":
+            return PagedConstant(self.spill, kind_id, op, *details)
+        return Kind(kind_id, op, *details)
 
     def _may_change_meaning(self, op: str, name: str, value: Any) -> bool:
         """Of an attribute that our signature lacks. At its default, the op means what it did without it."""
@@ -131,7 +138,10 @@ class Catalog(core.Catalog[Kind]):
             kind = self.stored_constant(dtype, array.shape, array.tobytes())
         else:
             array = np.ascontiguousarray(array)
-            kind = self.stored_constant(dtype, array.shape, array.reshape(-1).view(np.uint8).data)
+            data = array.reshape(-1).view(np.uint8).data
+            if self.spill is not None and len(data) >= MIN_SPILLED_BYTES:
+                return self.stored_constant(dtype, array.shape, self.spill.keep(data))
+            kind = self.stored_constant(dtype, array.shape, data)
         kind.value = array
         return kind
 
@@ -144,7 +154,7 @@ class Catalog(core.Catalog[Kind]):
 
         def make(kind_id: int) -> Kind:
             attrs = {"dtype": dtype, "value": KnownTensor(dtype, tuple(shape))}
-            kind, numpy_type = Kind(kind_id, "Const", self.signature("Const"), attrs), dtypes.to_numpy(dtype)
+            kind, numpy_type = self._new_kind(kind_id, "Const", self.signature("Const"), attrs), dtypes.to_numpy(dtype)
             kind.value = None if numpy_type is None else np.frombuffer(values, numpy_type).reshape(shape)
             return kind
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from grappler.errors import InputError
 from grappler.graph.names import suggest
-from grappler.graph_transforms import atrous, controls, fields, folding, stripping, wiring
+from grappler.graph_transforms import atrous, controls, fields, folding, stripping, weights, wiring
 from grappler.graph_transforms.draft import Draft
 from grappler.graph_transforms.syntax import Arguments
 
@@ -18,6 +18,7 @@ _FUNCTIONS: tuple[Callable[..., None], ...] = (
     folding.fold_constants,
     folding.fold_old_batch_norms,
     folding.merge_duplicate_nodes,
+    weights.quantize_weights,
     fields.remove_attribute,
     controls.remove_control_dependencies,
     fields.remove_device,
@@ -25,6 +26,7 @@ _FUNCTIONS: tuple[Callable[..., None], ...] = (
     fields.rename_attribute,
     wiring.rename_node,
     fields.rename_op,
+    weights.round_weights,
     fields.set_device,
     wiring.sort_by_execution_order,
     stripping.strip_unused_nodes,

@@ -39,6 +39,20 @@ class Inference(NamedTuple):
     rewritten: list[str]  # the dropouts, norms and writes that no input turned off
 
 
+class Weight(NamedTuple):
+    """What --weights did with a constant. The report has the same fields."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    bytes_before: int
+    bytes_after: int
+    stored_as: str | None = None
+    relative_error: float = 0.0
+    max_error: float = 0.0
+    reason: str | None = None  # why it was left as it is
+
+
 @dataclass
 class Program:
     file: ModelFile
@@ -58,6 +72,7 @@ class Program:
     is_for_serving: bool = False  # what only training needs is gone
     is_frozen: bool = False
     inference: Inference | None = None
+    weights: list[Weight] = field(default_factory=list)
     has_fetches: bool = True  # as of the last `mark_roles`
 
     @classmethod

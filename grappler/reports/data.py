@@ -7,6 +7,7 @@ from typing import Any
 from grappler._version import __version__
 from grappler.program.program import Program
 from grappler.program.survey import list_constants
+from grappler.reports.sizes import bytes_beside_graphs
 from grappler.rewrite.context import Context
 from grappler.wording import format_bytes
 
@@ -26,14 +27,18 @@ def make_report(programs: list[Program], contexts: list[Context], n_bytes_after:
 
         hint = hint_at_outputs(unfetched.module.graph_read, unfetched.module.library)
         model.notes.append(f"no output is known, so every node stays fetchable{hint}")
+    n_bytes_before = sum(len(chunk) for program in programs for chunk in program.source.chunks)
+    beside_before, beside_after = bytes_beside_graphs(programs)
     return {
         "version": FORMAT_VERSION,
         "grappler_version": __version__,
         "input": None if model.path is None else str(model.path),
         "nodes_before": ops_before.total(),
         "nodes_after": ops_after.total(),
-        "bytes_before": sum(len(chunk) for program in programs for chunk in program.source.chunks),
+        "bytes_before": n_bytes_before,
         "bytes_after": n_bytes_after,
+        "total_bytes_before": n_bytes_before + beside_before,
+        "total_bytes_after": n_bytes_after + beside_after,
         "seconds": seconds,
         "passes": [run for context in contexts for run in _runs(context)],
         "inputs": {key: tensor for program in reversed(programs) for key, tensor in program.inputs.items()},
@@ -41,6 +46,7 @@ def make_report(programs: list[Program], contexts: list[Context], n_bytes_after:
         "ops_before": dict(ops_before.most_common()),
         "ops_after": dict(ops_after.most_common()),
         "largest_constants": sorted(constants, key=lambda constant: -constant["bytes"])[:N_LARGEST_CONSTANTS],
+        "weights": [w._asdict() | {"shape": list(w.shape)} for program in programs for w in program.weights],
         "calls_not_inlined": [call for context in contexts for call in list_remaining_calls(context)],
         "notes": model.notes,
     }
@@ -89,8 +95,14 @@ def _runs(context: Context) -> list[dict[str, Any]]:
     return [{**first, "nodes_before": context.module.n_nodes_read} for first in runs[:1]] + runs[1:]
 
 
+def whole_sizes(report: dict[str, Any]) -> tuple[int, int]:
+    """Before and after. An older report knows only those of the graph."""
+    before, after = (report.get(f"total_bytes_{side}", report[f"bytes_{side}"]) for side in ("before", "after"))
+    return before, after
+
+
 def comparison_rows(report: dict[str, Any], max_ops: int) -> list[tuple[str, Any, Any]]:
-    """(label, before, after): the ops that changed most, the others together, then all nodes and bytes."""
+    """(label, before, after): the ops that changed most, the others together, then all nodes and the model's bytes."""
     before, after = report["ops_before"], report["ops_after"]
     counts = [(op, before.get(op, 0), after.get(op, 0)) for op in before | after]
     counts.sort(key=lambda row: (-abs(row[1] - row[2]), -row[1], row[0]))
@@ -98,5 +110,6 @@ def comparison_rows(report: dict[str, Any], max_ops: int) -> list[tuple[str, Any
     if rest := counts[max_ops:]:
         rows.append((f"{len(rest)} other ops", sum(row[1] for row in rest), sum(row[2] for row in rest)))
     rows.append(("nodes", report["nodes_before"], report["nodes_after"]))
-    rows.append(("bytes", format_bytes(report["bytes_before"]), format_bytes(report["bytes_after"])))
+    size_before, size_after = whole_sizes(report)
+    rows.append(("bytes", format_bytes(size_before), format_bytes(size_after)))
     return rows

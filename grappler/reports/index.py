@@ -26,7 +26,11 @@ def render_index(records: list[dict[str, Any]], out_dir: PurePath) -> str:
     return page(
         "batch report",
         "1 model" if len(records) == 1 else f"{len(records):,} models",
-        headline(totals("nodes"), totals("bytes"), figure("Models", f"{len(done) - n_skipped:,} optimized", remark)),
+        headline(
+            totals("nodes"),
+            ("Size, variables not counted", *totals("bytes")),
+            figure("Models", f"{len(done) - n_skipped:,} optimized", remark),
+        ),
         section("Failures", table(("model", "reason"), failures)) if failures else None,
         section("Models", table(headers, rows, numeric=range(1, len(headers)))) if rows else None,
     )

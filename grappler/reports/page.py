@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from grappler.reports.chart import layer_chart, pass_chart
-from grappler.reports.data import comparison_rows, cost_rows
+from grappler.reports.data import comparison_rows, cost_rows, whole_sizes
 from grappler.reports.markup import Content, Element, render, tag
 from grappler.reports.parts import change, figure, format_seconds, headline, page, section, table
 from grappler.wording import format_bytes, format_shape
@@ -20,7 +20,7 @@ def render_report(report: dict[str, Any]) -> str:
         report["input"] or "A model in memory",
         headline(
             (report["nodes_before"], report["nodes_after"]),
-            (report["bytes_before"], report["bytes_after"]),
+            ("Size", *whole_sizes(report)),
             figure("Time", format_seconds(report["seconds"]), tag("span", in_passes, class_="faint")),
         ),
         _cost_figures(costs) if costs else None,
@@ -29,6 +29,7 @@ def render_report(report: dict[str, Any]) -> str:
         section("Passes", pass_chart(runs)) if runs else None,
         section("Heaviest layers", layer_chart(costs)) if costs and costs["flops"] else None,
         _ops(report),
+        _weights(report["weights"]) if report.get("weights") else None,
         _constants(report["largest_constants"]),
         _calls(report["calls_not_inlined"]),
     )
@@ -56,6 +57,19 @@ def _ops(report: dict[str, Any]) -> Element:
     n_ops = len(report["ops_before"] | report["ops_after"])
     rows = [(op, before, after, change(before, after)) for op, before, after in comparison_rows(report, n_ops)[:n_ops]]
     return _table_section("Ops", ("op", "before", "after", "change"), rows, numeric=(1, 2, 3))
+
+
+def _weights(weights: list[dict[str, Any]]) -> Element:
+    rows = [
+        (
+            tag("div", tag("code", weight["name"]), tag("small", weight["reason"]) if weight["reason"] else None),
+            f"{weight['stored_as'] or weight['dtype']} {format_shape(weight['shape'])}",
+            format_bytes(weight["bytes_after"]),
+            f"{weight['relative_error']:.1e}" if weight["stored_as"] else "",
+        )
+        for weight in sorted(weights, key=lambda weight: (-weight["relative_error"], -weight["bytes_after"]))
+    ]
+    return _table_section("Weights", ("node", "stored as", "size", "relative error"), rows, numeric=(1, 2, 3))
 
 
 def _constants(constants: list[dict[str, Any]]) -> Element:

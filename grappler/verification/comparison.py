@@ -11,6 +11,7 @@ from grappler.schema.dtypes import Array
 from grappler.wording import format_shape
 
 DEFAULT_TOLERANCE = 1e-4  # folding the batch norms of a deep float32 network stays well below this
+WEIGHT_TOLERANCES = {"fp16": 1e-2, "int8": 1e-1}  # after --weights
 _COARSE_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _GRADIENT_ALLOWANCE = 10  # times the default tolerance: a gradient has been through every layer twice
 _GRADIENT_NOISE = 1e-2  # of the largest gradient; one that is zero on paper holds only rounding errors

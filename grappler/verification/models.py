@@ -10,7 +10,7 @@ from grappler.formats.model import Container, MetaGraph, ModelFile
 from grappler.formats.reading import select_meta_graphs
 from grappler.program.program import Program
 from grappler.verification.calls import find_cuts
-from grappler.verification.comparison import Comparison, Status
+from grappler.verification.comparison import WEIGHT_TOLERANCES, Comparison, Status
 from grappler.verification.pair import Pair
 from grappler.verification.reference import Reference
 from grappler.verification.request import Request
@@ -28,6 +28,9 @@ def verify_models(
     """
     if request.checkpoint is not None:
         Checkpoint(request.checkpoint)  # says what is wrong with it better than TensorFlow would
+    if request.tolerance is None:
+        storages = {request.weights, *(weight.stored_as for program in programs for weight in program.weights)}
+        request = replace(request, tolerance=max((WEIGHT_TOLERANCES[s] for s in storages if s), default=None))
     verdict = Verdict()
     asked = chosen = select_meta_graphs(original, None if request.tags is None else list(request.tags))
     if len(optimized.meta_graphs) == 1 and len(asked) > 1:

@@ -26,5 +26,6 @@ class Request:
     clear_devices: bool
     inputs: Path | Mapping[str, Any] | None
     tolerance: float | None
+    weights: str | None
     allow_side_effects: bool
     init_ops: tuple[str, ...] = field(default=(), kw_only=True)  # no option: those of a GrapplerItem

@@ -5,8 +5,9 @@ then their bytes end to end.
 """
 
 import math
+from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -86,18 +87,24 @@ def decode_strings(shard: InputFile, data: memoryview, n_strings: int, checksum:
     return strings
 
 
-def encode(tensor: StoredTensor) -> tuple[bytes | memoryview, int]:
-    """The bytes to store, and their checksum."""
+def write(shard: BinaryIO, tensor: StoredTensor, between_pieces: Callable[[], None]) -> int:
+    """Returns the checksum."""
     check_declaration(tensor.dtype, tensor.shape)
     if not isinstance(tensor.data, list):
         check_size(tensor.dtype, tensor.shape, tensor.data.nbytes)
-        return tensor.data, mask(google_crc32c.value(tensor.data))
+        crc = 0
+        for start in range(0, len(tensor.data), CHUNK_BYTES):
+            between_pieces()
+            shard.write(piece := tensor.data[start : start + CHUNK_BYTES])
+            crc = google_crc32c.extend(crc, piece)
+        return mask(crc)
     if len(tensor.data) != math.prod(tensor.shape):
         raise InputError(f"its {len(tensor.data):,} strings disagree with its shape {list(tensor.shape)}")
     lengths = [len(string) for string in tensor.data]
     crc = _crc_of_lengths(lengths)
     rest = b"".join([UINT32.pack(mask(crc)), *tensor.data])
-    return encode_varints(*lengths) + rest, mask(google_crc32c.extend(crc, rest))
+    shard.write(encode_varints(*lengths) + rest)
+    return mask(google_crc32c.extend(crc, rest))
 
 
 def _crc_of_lengths(lengths: list[int]) -> int:
