@@ -46,7 +46,7 @@ def describe_location(original: Any, optimized: Any, options: Options) -> str:
 
 
 def _locate(original: Any, optimized: Any, options: Options) -> Location | None:
-    request = verifying._request_of(original, options)
+    request = verifying.request_of(original, options)
     if not isinstance(optimized, Result):
         return locate_difference(file_of(original), file_of(optimized), request)
     request = verifying._completed(request, optimized._programs)

@@ -38,14 +38,14 @@ def require_tensorflow() -> None:
 def compare_models(original: Any, optimized: Any, options: Options) -> Verdict:
     require_tensorflow()
     if isinstance(optimized, Result):
-        request = _completed(_request_of(original, options), optimized._programs)
+        request = _completed(request_of(original, options), optimized._programs)
         return _compare_with_result(file_of(original), optimized, request, options.format)
-    return verify_models(file_of(original), file_of(optimized), _request_of(original, options))
+    return verify_models(file_of(original), file_of(optimized), request_of(original, options))
 
 
 def verify_result(model: Any, result: Result, options: Options) -> dict[str, Any]:
     """The report's "verification". Raises unless the result gives the answers of the model that it came from."""
-    verdict = _compare_with_result(result._programs[0].file, result, _request_of(model, options), options.format)
+    verdict = _compare_with_result(result._programs[0].file, result, request_of(model, options), options.format)
     verdict.check()
     return verdict.to_json()
 
@@ -62,7 +62,7 @@ def _compare_with_result(original: ModelFile, result: Result, request: Request, 
         return verify_models(original, read_model(Path(folder, "optimized")), request, programs)
 
 
-def _request_of(model: Any, options: Options) -> Request:
+def request_of(model: Any, options: Options) -> Request:
     request = Request(**{field.name: getattr(options, field.name) for field in fields(Request) if not field.kw_only})
     if not isinstance(model, GrapplerItem):
         return request

@@ -22,7 +22,7 @@ class _Commands(click.Group):
     """Each is the `command` of a module of this package, imported when it is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["optimize", "inspect", "explain", "diff", "verify", "batch"]
+        return ["optimize", "inspect", "explain", "diff", "verify", "bench", "batch"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in (names := self.list_commands(ctx)):

@@ -1,0 +1,1 @@
+"""Timing models side by side in stock TensorFlow, each in a process of its own."""
