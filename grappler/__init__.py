@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from grappler.api.inspection import inspect
     from grappler.api.item import GrapplerItem
     from grappler.api.item_builder import ItemConfig, item_from_meta_graph
-    from grappler.api.locating import verify
     from grappler.api.optimization import optimize
     from grappler.api.result import Result
+    from grappler.api.verifying import verify
     from grappler.batch import optimize_batch
 
 __all__ = [
@@ -53,7 +53,7 @@ _HOMES = {
     "load": "api.editable",
     "explain": "api.explaining",
     "inspect": "api.inspection",
-    "verify": "api.locating",
+    "verify": "api.verifying",
 }
 
 

@@ -9,6 +9,7 @@ from grappler.api.item import GrapplerItem, fed_names
 from grappler.api.loading import file_of
 from grappler.api.options import Options
 from grappler.api.result import Result
+from grappler.errors import MismatchError
 from grappler.formats.model import Format, ModelFile
 from grappler.formats.reading import read_model
 from grappler.program import signatures
@@ -19,14 +20,16 @@ from grappler.verification.runtime import import_tensorflow
 from grappler.verification.verdict import Verdict
 
 
-def verify(original: Any, optimized: Any, **options: Any) -> dict[str, Any]:
+def verify(original: Any, optimized: Any, *, locate: bool = False, **options: Any) -> dict[str, Any]:
     """Run two models in TensorFlow, and return what a report has as its `verification`.
 
     The models and the options are those of `optimize`. `optimized` may also be a Result, which is judged as `save`
     would write it, and which remembers its options but for `bind` and `shape`. Raises GrapplerError if the models
-    differ, or if the original cannot run.
+    differ, or if the original cannot run. With `locate` its message names the first tensor that differs.
     """
-    verdict = compare_models(original, optimized, Options.of(options))
+    verdict = compare_models(original, optimized, Options.of(options), locate)
+    if verdict.location:
+        raise MismatchError(f"{verdict.mismatch}; {verdict.location}")
     verdict.check()
     return verdict.to_json()
 
@@ -35,12 +38,13 @@ def require_tensorflow() -> None:
     import_tensorflow()
 
 
-def compare_models(original: Any, optimized: Any, options: Options) -> Verdict:
+def compare_models(original: Any, optimized: Any, options: Options, locate: bool = False) -> Verdict:
     require_tensorflow()
+    request = replace(request_of(original, options), locate=locate)
     if isinstance(optimized, Result):
-        request = _completed(request_of(original, options), optimized._programs)
+        request = _completed(request, optimized._programs)
         return _compare_with_result(file_of(original), optimized, request, options.format)
-    return verify_models(file_of(original), file_of(optimized), request_of(original, options))
+    return verify_models(file_of(original), file_of(optimized), request)
 
 
 def verify_result(model: Any, result: Result, options: Options) -> dict[str, Any]:

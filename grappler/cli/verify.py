@@ -5,7 +5,6 @@ import click
 from grappler.api.options import SPECS, Options
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
-from grappler.errors import MismatchError
 
 MAX_ROWS = 40
 
@@ -27,18 +26,13 @@ def command(original: str, optimized: str, locate: bool, **given: Any) -> None:
       grappler verify saved_model/ frozen.pb --inputs images.npz
       grappler verify model.pb edited.pb --fetch probs --locate
     """
-    from grappler.api.locating import describe_location
     from grappler.api.verifying import compare_models
 
-    options = Options.of(given)
-    verdict = compare_models(original, optimized, options)
+    verdict = compare_models(original, optimized, Options.of(given), locate)
     print_outputs(verdict.to_json())
-    try:
-        verdict.check()
-    except MismatchError:
-        if locate:
-            say(describe_location(original, optimized, options))
-        raise
+    if verdict.location:
+        say(verdict.location)
+    verdict.check()
     say(verdict.summary)
 
 

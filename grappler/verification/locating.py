@@ -9,31 +9,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
-from grappler.formats.model import Container, ModelFile
-from grappler.formats.reading import select_meta_graphs
-from grappler.functions.module import Module
+from grappler.errors import InputError
 from grappler.graph.names import split_name
 from grappler.ops.traits import EXITS, WHILES, op_set
-from grappler.passes.driver import Plan, run_plan
-from grappler.passes.table import passes_named
-from grappler.program.roles import Roles
-from grappler.rewrite.context import Context, Settings
 from grappler.rewrite.gates import Branch, Gates
 from grappler.rewrite.views import Graph, Node, Tensor
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-from grappler.verification.calls import GraphCall, find_cuts
+from grappler.verification.calls import GraphCall
 from grappler.verification.comparison import Status, compare
 from grappler.verification.loaders.base import RunFailure, Values
 from grappler.verification.loaders.sessions import SessionLoader, loaders_of
 from grappler.verification.pair import Pair
-from grappler.verification.reference import Reference
 from grappler.verification.request import Request
-from grappler.verification.runtime import quiet_tensorflow
 from grappler.verification.subject import Subject
 
 _CALL_SCOPES = re.compile(r"(?<![^/])(Stateful)?PartitionedCall(_\d+)?/")
@@ -56,24 +47,14 @@ class Location:
         return "; ".join([f"{place}: {self.detail}", *self.causes])
 
 
-def locate_difference(original: ModelFile, optimized: ModelFile, request: Request) -> Location | None:
-    """In the first pair of MetaGraphs that has one. Raises RunFailure if either model cannot run."""
-    asked = select_meta_graphs(original, None if request.tags is None else list(request.tags))
-    pairs = list(product(asked, optimized.meta_graphs))
-    for ours, theirs in (pair for pair in pairs if len(pairs) == 1 or set(pair[0].tags) == set(pair[1].tags)):
-        after = replace(Subject.of(optimized, theirs), extra_init_ops=request.init_ops)
-        if after.container is Container.META_GRAPH and after.checkpoint is None:
-            after.checkpoint = Subject.of(original, ours, request.checkpoint).checkpoint
-        with ExitStack() as files, quiet_tensorflow():
-            reference, cuts = (
-                Reference(original, ours, request, files),
-                find_cuts(after, request.cut_at, request.rename),
-            )
-            if location := _Locator(_inlined(reference.subject), _inlined(after), reference.request, cuts).locate(
-                files
-            ):
-                return location
-    return None
+def locate_difference(original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> str:
+    """A sentence that names the place, or says why none is known. It takes the arguments of `Pair`."""
+    try:
+        with ExitStack() as files:
+            location = _Locator(original.inlined, optimized.inlined, request, cuts).locate(files)
+    except (RunFailure, InputError) as failure:
+        return f"the difference cannot be located: {failure}"
+    return str(location or "the difference cannot be located: no output differs in a session's first run")
 
 
 class _Locator(Pair):
@@ -97,16 +78,6 @@ class _Locator(Pair):
             except RunFailure as error:
                 failure = error
         raise failure
-
-
-def _inlined(subject: Subject) -> Subject:
-    """Each node of its top graph keeps its name, and one from a body is named after the call."""
-    module = Module(subject.data, subject.meta_graph.meta_info_def.stripped_op_list.op)
-    saver = subject.meta_graph.saver_def
-    Roles(opaque=[saver.restore_op_name, saver.save_tensor_name]).mark(module)
-    plan = Plan(passes_named("function"), n_rounds=1, optimize_functions=False)
-    run_plan(plan, Context(module, Settings(erase_noinline=True, one_device=True)))
-    return replace(subject, data=memoryview(b"".join(module.chunks(len(subject.data)))))
 
 
 class _Side:

@@ -11,6 +11,7 @@ from grappler.formats.reading import select_meta_graphs
 from grappler.program.program import Program
 from grappler.verification.calls import find_cuts
 from grappler.verification.comparison import WEIGHT_TOLERANCES, Comparison, Status
+from grappler.verification.locating import locate_difference
 from grappler.verification.pair import Pair
 from grappler.verification.reference import Reference
 from grappler.verification.request import Request
@@ -57,7 +58,9 @@ def verify_models(
             pair.notes += reference.notes
             with quiet_tensorflow():
                 pair.run()
-        verdict.add(pair, _prefix(meta_graph) if len(chosen) > 1 else "")
+                verdict.add(pair, _prefix(meta_graph) if len(chosen) > 1 else "")
+                if request.locate and verdict.mismatch and not verdict.location:
+                    verdict.location = locate_difference(reference.subject, after, reference.request, cuts)
     return verdict
 
 

@@ -29,3 +29,4 @@ class Request:
     weights: str | None
     allow_side_effects: bool
     init_ops: tuple[str, ...] = field(default=(), kw_only=True)  # no option: those of a GrapplerItem
+    locate: bool = field(default=False, kw_only=True)  # of `verify` alone

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,8 +14,12 @@ from grappler.formats.reading import asset_files, blaming
 from grappler.functions.module import Module
 from grappler.graph.core import Graph
 from grappler.graph.names import node_name, split_name, tensor_name
+from grappler.passes.driver import Plan, run_plan
+from grappler.passes.table import passes_named
 from grappler.program import collections, signatures
 from grappler.program.program import Program
+from grappler.program.roles import Roles
+from grappler.rewrite.context import Context, Settings
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 
@@ -76,6 +80,16 @@ class Subject:
     def graph_def(self) -> Message:
         with blaming(self.label):
             return protos.GraphDef.FromString(bytes(self.data))
+
+    @cached_property
+    def inlined(self) -> "Subject":
+        """Each node of its top graph keeps its name, and one from a body is named after the call."""
+        module = Module(self.data, self.meta_graph.meta_info_def.stripped_op_list.op)
+        saver = self.meta_graph.saver_def
+        Roles(opaque=[saver.restore_op_name, saver.save_tensor_name]).mark(module)
+        plan = Plan(passes_named("function"), n_rounds=1, optimize_functions=False)
+        run_plan(plan, Context(module, Settings(erase_noinline=True, one_device=True)))
+        return replace(self, data=memoryview(b"".join(module.chunks(len(self.data)))))
 
     def find(self, name: str) -> int | None:
         return self.graph.find(node_name(name))

@@ -15,6 +15,7 @@ class Verdict:
     comparisons: list[Comparison] = field(default_factory=list)
     loaders: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    location: str = ""  # where the models begin to differ, if they do and that was asked for
 
     def add(self, pair: Pair, prefix: str = "") -> None:
         self.comparisons += [replace(row, name=prefix + row.name) for row in pair.comparisons]
@@ -24,10 +25,16 @@ class Verdict:
     def _rows(self, *kinds: Kind, status: Status | None = None) -> list[Comparison]:
         return [row for row in self.comparisons if row.kind in kinds and status in (None, row.status)]
 
+    @property
+    def mismatch(self) -> str:
+        """Empty unless the models differ."""
+        differing = self._rows(*Kind, status=Status.DIFFERS)
+        return f"the models differ: {_describe(differing)}" if differing else ""
+
     def check(self) -> None:
         """MismatchError if the models differ; InputError if the original cannot run, so that nobody knows."""
-        if differing := self._rows(*Kind, status=Status.DIFFERS):
-            raise MismatchError(f"the models differ: {_describe(differing)}")
+        if self.mismatch:
+            raise MismatchError(self.mismatch)
         not_run = self._rows(Kind.OUTPUT, Kind.FUNCTION, status=Status.NOT_RUN)
         if len(not_run) == len(self._rows(Kind.OUTPUT, Kind.FUNCTION)) or not all(row.is_optional for row in not_run):
             raise InputError(

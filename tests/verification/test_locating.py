@@ -145,6 +145,17 @@ def test_with_options_that_change_the_model_on_purpose(tmp_path):
     assert "(Exp, now 'b:0')" in located(meta, edited(frozen, "b", "Cos"), **options)[1]
 
 
+def test_a_result_with_new_names_and_an_inner_fetch():
+    def model(inner):
+        call = tf.function(lambda x: tf.exp(tf.sin(inner(x, "fault")), "inner") + 1, autograph=False)
+        with new_graph() as graph:
+            tf.identity(call(floats([3])), "out")
+        return graph.as_graph_def()
+
+    result = grappler.optimize(model(tf.cos), fetch="PartitionedCall/inner", rename={"x": "rows"})
+    assert located(model(tf.tanh), result)[0] == "PartitionedCall/fault"
+
+
 def test_it_says_when_it_cannot(network):
     with pytest.raises(grappler.GrapplerError, match=r"the models differ.*cannot be located"):
         grappler.verify(network, edited(network, "b/act", "NoSuchOp"), fetch="out", locate=True)
