@@ -17,6 +17,7 @@ from grappler.cli.bench import format_seconds
 from grappler.errors import InputError
 from grappler.timing import workers
 from grappler.timing.figures import Estimate, Seconds, SpeedUp, Timing
+from grappler.timing.jobs import SessionJob
 from grappler.timing.race import race
 from grappler.timing.workload import Workload
 from support.cli import run_cli
@@ -114,6 +115,17 @@ def test_a_meta_graph_gets_its_checkpoint_and_tables(tmp_path):
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(tmp_path / "model"))
     assert answers(tmp_path / "model.meta", fetch="out", inputs={"key": "a"}) == [[42.0]]
+    alone = (tmp_path / "model.meta").rename(tmp_path / "alone.meta")
+    (tmp_path / "checkpoint").unlink()
+    assert answers(alone, fetch="out", inputs={"key": "a"}, checkpoint=tmp_path / "model") == [[42.0]]
+    with pytest.raises(InputError, match="'Variable' have no values; give --checkpoint"):
+        answers(alone, fetch="out")
+
+
+def test_a_failure_in_tensorflow_is_told(tmp_path):
+    path = write_graph(tmp_path / "in.pb", lambda: v1.placeholder(tf.float32, [], "x"))
+    with pytest.raises(InputError, match=r"cannot time a: .*must feed a value"):
+        race([SessionJob("a", path, [], [], ["x:0"], {})])
 
 
 def test_a_text_graph_and_a_bound_input(tmp_path):

@@ -1,7 +1,7 @@
 """What a worker loads and calls. TensorFlow has its default settings here, so its own optimizer is on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,6 +33,7 @@ class SessionJob:
     fetch: list[str]
     feed: Values
     n_threads: int | None = None  # None: as many as TensorFlow likes
+    asset_paths: dict[str, str] = field(default_factory=dict)  # by tensor, for `init_ops`
 
     def import_runtime(self) -> str:
         import tensorflow as tf
@@ -53,6 +54,6 @@ class SessionJob:
             else:
                 tf.import_graph_def(v1.GraphDef.FromString(self.path.read_bytes()), name="")
         for name in self.init_ops:
-            session.run(name)
+            session.run(name, self.asset_paths)
         feed: dict[Any, Any] = {graph.as_graph_element(name): value for name, value in self.feed.items()}
         return partial(session.run, [graph.as_graph_element(name) for name in self.fetch], feed)

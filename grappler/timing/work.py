@@ -56,7 +56,7 @@ def serve(parent: Connection) -> None:
                 with running():
                     reply = getattr(stopwatch, request)(*arguments)
             except RunFailure as failure:
-                reply = failure
+                reply = RunFailure(str(failure))  # without its cause, which may hold a graph and cannot be pickled
             parent.send(reply)
 
 

@@ -16,7 +16,7 @@ from grappler.formats.model import Container
 from grappler.formats.prefixes import VARIABLES_PREFIX
 from grappler.graph.names import node_name
 from grappler.ops.facts import Shape
-from grappler.ops.traits import PLACEHOLDERS
+from grappler.ops.traits import PLACEHOLDERS, VARIABLES
 from grappler.program import signatures
 from grappler.rewrite.values import plain_shape
 from grappler.timing.jobs import SessionJob
@@ -91,9 +91,10 @@ class Workload:
         fetch = [name if subject.has_value(name) else node_name(name) for name in call.optimized_outputs.values()]
         feed = self._feed_of(subject, call)
         self._refuse_side_effects(subject, fetch, {*feed})
-        init_ops = subject.extra_init_ops if subject.main_ops else subject.init_ops
+        _require_weights(subject, subject.needed(fetch, feed))
+        init_ops = [*map(node_name, subject.extra_init_ops if subject.main_ops else subject.init_ops)]
         path = _loadable_path(subject, files)
-        return SessionJob(subject.label, path, subject.tags, [*map(node_name, init_ops)], fetch, feed, n_threads)
+        return SessionJob(subject.label, path, subject.tags, init_ops, fetch, feed, n_threads, subject.asset_paths)
 
     def _feed_of(self, subject: Subject, call: GraphCall) -> Values:
         feed = {
@@ -118,6 +119,13 @@ def _narrowed(request: Request, subject: Subject) -> Request:
     if not (ends := find_ends(subject)):
         raise InputError(f"no output of {subject.label} is known; name some with --fetch")
     return replace(request, fetch=tuple(ends))
+
+
+def _require_weights(subject: Subject, needed: list[str]) -> None:
+    unset = {name for name in needed if subject.op(name) in VARIABLES}.difference(subject.needed(subject.init_ops))
+    if unset and (subject.checkpoint is None or subject.container is Container.GRAPH_DEF):
+        advice = "freeze it first" if subject.container is Container.GRAPH_DEF else "give --checkpoint"
+        raise InputError(f"cannot time {subject.label}: variables such as {min(unset)!r} have no values; {advice}")
 
 
 def _declared_shape(subject: Subject, placeholder: str) -> Shape:
