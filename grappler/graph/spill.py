@@ -29,6 +29,7 @@ class Spill:
 
     def keep(self, data: memoryview) -> memoryview:
         """A read-only copy, which takes no memory until it is read."""
+        self._make_room(len(data))  # it was made of about as many, which a pass may have asked for long before
         try:
             if not self._segments or self._segments[-1].n_free_bytes < len(data):
                 self._segments.append(_Segment(max(len(data), _SEGMENT_BYTES)))
@@ -39,12 +40,15 @@ class Spill:
             ) from error
 
     def note_read(self, kind_id: int, n_bytes: int) -> None:
-        """A constant is about to be read. Make room for it."""
+        """A constant is about to be read."""
         if kind_id not in self._resident:
-            if self._n_resident_bytes + n_bytes > MAX_RESIDENT_BYTES:
-                self._release_all()
+            self._make_room(n_bytes)
             self._resident.add(kind_id)
-            self._n_resident_bytes += n_bytes
+
+    def _make_room(self, n_bytes: int) -> None:
+        if self._n_resident_bytes + n_bytes > MAX_RESIDENT_BYTES:
+            self._release_all()
+        self._n_resident_bytes += n_bytes
 
     def release(self) -> None:
         """Hand the pages read so far back to the system. They are read again on demand."""
