@@ -65,7 +65,7 @@ class Command(NamedTuple):
     def works(self) -> bool:
         """Runs all of it but for verifying and writing."""
         try:
-            rehearse_saving(run(self.model, self.without("verify", *VERIFY_OPTIONS).parsed()), self.format)
+            rehearse_saving(run(self.model, self.without("verify", "tune", *VERIFY_OPTIONS).parsed()), self.format)
         except (GrapplerError, OSError):
             return False
         return True

@@ -1,6 +1,7 @@
 """`optimize`: a model in, a Result out."""
 
 import time
+from functools import partial
 from typing import Any
 
 from grappler.api.loading import load_programs, resolve
@@ -8,6 +9,7 @@ from grappler.api.options import VERIFY_OPTIONS, Options
 from grappler.api.result import Result
 from grappler.api.steps import finish, prepare
 from grappler.errors import InputError
+from grappler.passes.driver import Plan
 from grappler.rewrite.context import Context
 from grappler.rewrite.trace import Progress, Trace
 
@@ -25,12 +27,25 @@ def optimize(model: Any, **options: Any) -> Result:
 def run(model: Any, given: Options, progress: Progress = lambda _: None) -> Result:
     notes = list[str]()
     options, plan = resolve(model, given, notes)
+    optimize_by = partial(_optimize, given=given, options=options, notes=notes, progress=progress)
+    if options.tune:
+        from grappler.api.tuning import tune
+
+        return tune(model, options, plan, optimize_by, progress)
     if options.verify:
         from grappler.api import verifying
 
         verifying.require_tensorflow()  # if it is missing, say so before any work
     elif ignored := [name for name in VERIFY_OPTIONS if getattr(options, name) != getattr(Options, name)]:
         raise InputError(f"the option {ignored[0]} is for verifying; give verify too")
+    result = optimize_by(model, plan)
+    if options.verify:
+        progress("running both models in TensorFlow")
+        result._verification = verifying.verify_result(model, result, options)
+    return result
+
+
+def _optimize(model: Any, plan: Plan, given: Options, options: Options, notes: list[str], progress: Progress) -> Result:
     start = time.perf_counter()
     programs = load_programs(model, given, plan)
     file = programs[0].file
@@ -49,8 +64,4 @@ def run(model: Any, given: Options, progress: Progress = lambda _: None) -> Resu
             finish(program, options, plan, context)
     except MemoryError:
         raise InputError(f"there is not enough memory for {file.label}") from None
-    seconds, verification = time.perf_counter() - start, None
-    if options.verify:
-        progress("running both models in TensorFlow")
-        verification = verifying.verify_result(model, Result(programs, contexts, options.format, seconds), options)
-    return Result(programs, contexts, options.format, seconds, verification)
+    return Result(programs, contexts, options.format, time.perf_counter() - start)

@@ -124,6 +124,9 @@ class Options:
     target: str | None = _option(
         _target, "|".join(TARGET_NAMES), "Make it ready for this runtime: frozen, for inference, on any device.", None
     )
+    tune: bool = _option(
+        _switch, "", "With --target serving: time rewrites in TensorFlow, and keep the winners.", False
+    )
     weights: str | None = _option(_weights, "fp16|int8", "Store large float weights so. Variables are frozen.", None)
     freeze: bool = _option(_switch, "", "Turn variables into constants; drop savers and training nodes.", False)
     inference: bool = _option(
@@ -149,7 +152,7 @@ class Options:
     rename: dict[str, str] = _option(_assignments, "OLD=NEW", "Rename an input or output, and its signature key.", {})
     verify: bool = _option(_switch, "", "Run both models in TensorFlow, and fail if they differ.", False)
     inputs: Path | Mapping[str, Any] | None = _option(
-        _inputs, "FILE.npz", "Verify on these inputs, by signature key or tensor name. Default: random ones.", None
+        _inputs, "FILE.npz", "Run on these inputs, by signature key or tensor name. Default: random ones.", None
     )
     tolerance: float | None = _option(
         _tolerance,
@@ -157,7 +160,7 @@ class Options:
         "The relative error that verifying accepts. Default: 1e-4, more for 16-bit floats and --weights.",
         None,
     )
-    allow_side_effects: bool = _option(_switch, "", "Verify even a model that writes files or calls out.", False)
+    allow_side_effects: bool = _option(_switch, "", "Run even a model that writes files or calls out.", False)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Options":
@@ -204,4 +207,4 @@ class Options:
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
 # The switches that an option turns on.
 _IMPLIED = {"target": ("freeze", "inference", "clear_devices"), "ema": ("freeze",), "state_as_io": ("freeze",)}
-VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify`
+VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify` or `tune`

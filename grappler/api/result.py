@@ -24,20 +24,15 @@ from grappler.rewrite.context import Context
 class Result:
     """What `optimize` returns. It refers to input files of 128 MiB or more, so those must not change meanwhile."""
 
-    def __init__(
-        self,
-        programs: list[Program],
-        contexts: list[Context],
-        format: Format | None,
-        seconds: float,
-        verification: dict[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, programs: list[Program], contexts: list[Context], format: Format | None, seconds: float) -> None:
         check_sources(programs[0])
         self._programs, self._contexts = programs, contexts
         self._source = programs[0].file
         self._format = format  # the one that it was optimized for
         self._seconds = seconds
-        self._verification = verification
+        # These parts of the report come from running the result, so they are set later, if at all.
+        self._verification: dict[str, Any] | None = None
+        self._tuning: dict[str, Any] | None = None
 
     @cached_property
     def _graphs(self) -> list[list[Chunk]]:
@@ -57,7 +52,8 @@ class Result:
         self._source.check_unchanged()
         n_bytes = sum(len(chunk) for chunks in self._graphs for chunk in chunks)
         return make_report(self._programs, self._contexts, n_bytes, self._seconds) | {
-            "verification": self._verification
+            "verification": self._verification,
+            "tuning": self._tuning,
         }
 
     def _repr_html_(self) -> str:

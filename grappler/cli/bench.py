@@ -61,6 +61,21 @@ def command(models: tuple[str, ...], rounds: int, threads: int | None, as_json: 
     say(f"{found['runtime']}, {rounds} rounds. {found['noise']}")
 
 
+def print_tuning(tuning: dict[str, Any]) -> None:
+    """From the report's "tuning"."""
+
+    def row(entry: dict[str, Any]) -> tuple[str, ...]:
+        times = (entry["first_answer_seconds"], entry["latency_seconds"])
+        if entry["detail"] or entry["speed_up"] is None:
+            result = ": ".join(filter(None, (entry["outcome"], entry["detail"])))
+        else:
+            result = f"{format_speed_up(entry['speed_up'], entry['outcome'])} against {entry['against']}"
+        return entry["name"], *("" if seconds is None else format_seconds(seconds) for seconds in times), result
+
+    print_table(("candidate", "first answer", "latency", "speed-up"), map(row, tuning["candidates"]), numeric=(1, 2))
+    say(f"chose {tuning['chosen']}, for the inputs {_inputs(tuning['inputs'])}")
+
+
 def _row(model: dict[str, Any]) -> tuple[str, ...]:
     return (
         model["model"],

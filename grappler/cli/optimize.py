@@ -89,6 +89,11 @@ def _print_report(report: dict[str, Any]) -> None:
     for note in report["notes"]:
         complain("note", note)
     print_table(("op", "before", "after"), comparison_rows(report, MAX_OP_ROWS), numeric=(1, 2), totals=2)
+    if (tuning := report["tuning"]) is not None and tuning["candidates"]:
+        from grappler.cli.bench import print_tuning
+
+        say()
+        print_tuning(tuning)
     if (verification := report["verification"]) is not None:
         say()
         print_outputs(verification)
