@@ -45,7 +45,7 @@ def print_outputs(verification: dict[str, Any]) -> None:
     for note in verification["notes"]:
         complain("note", note)
     outputs = verification["outputs"]
-    for key, noun in (("functions", "function"), ("gradients", "gradient of")):
+    for key, noun in (("functions", "function"), ("gradients", "gradient of"), ("contents", "stored")):
         rows_of_kind = sorted(verification[key], key=_most_telling_first)
         # A Keras model saves functions for every layer. Those that agree are shown by their worst.
         agreeing = [row for row in rows_of_kind if row["status"] == "agrees"]

@@ -11,12 +11,14 @@ from grappler.graph.names import find_tensor, node_name, split_name, tensor_name
 from grappler.ops.traits import PLACEHOLDERS, VARIABLES
 from grappler.program import collections, signatures
 from grappler.schema.messages import Message
+from grappler.verification.comparison import Kind
 from grappler.verification.ends import find_ends
 from grappler.verification.loaders.base import Call
 from grappler.verification.names import NewNames
 from grappler.verification.request import Request
 from grappler.verification.state import StatePair, find_racing_outputs, find_state_pairs
 from grappler.verification.subject import Subject, draws_random_numbers
+from grappler.verification.tables import TableTypes, find_tables
 from grappler_core.flags import FETCHABLE
 
 
@@ -34,6 +36,7 @@ class GraphCall(Call):
     variables: list[str] = field(default_factory=list)  # compared afterwards, when the call is made for its effects
     state: dict[str, StatePair] = field(default_factory=dict)  # by variable; the optimized model's is fed back
     racing: list[str] = field(default_factory=list)  # outputs to compute first, as their values are otherwise open
+    tables: dict[str, TableTypes] = field(default_factory=dict)  # compared afterwards, like `variables`
 
 
 def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> list[GraphCall]:
@@ -76,6 +79,24 @@ def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Ma
             option = "--signature" if call.signature else "--fetch"
             call.labels, call.fault = lacking, f"the optimized model lacks it; {option} says what to compare"
     return calls
+
+
+def content_call(original: Subject, optimized: Subject, calls: list[GraphCall]) -> GraphCall:
+    """Computes nothing, and reads the variables that both models have, and the tables that the calls use in both."""
+    ours = original.needed(name for call in calls for name in call.outputs.values())
+    theirs = set(optimized.needed(name for call in calls for name in call.optimized_outputs.values()))
+    return GraphCall(
+        name="contents",
+        labels=["contents"],
+        kind=Kind.CONTENT,
+        has_gradient=False,
+        outputs={},
+        inputs={},
+        optimized_outputs={},
+        optimized_inputs=[],
+        variables=[name for name in original.variables if name in optimized.variables],
+        tables={name: types for name, types in find_tables(original, ours).items() if name in theirs},
+    )
 
 
 def find_cuts(optimized: Subject, names: tuple[str, ...], new_names: Mapping[str, str] | None = None) -> dict[str, str]:

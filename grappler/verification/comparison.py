@@ -16,11 +16,15 @@ _COARSE_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _GRADIENT_ALLOWANCE = 10  # times the default tolerance: a gradient has been through every layer twice
 _GRADIENT_NOISE = 1e-2  # of the largest gradient; one that is zero on paper holds only rounding errors
 
+_SMALL_COLUMN = 1e-2  # of the output's scale
+_ROUNDING_SPREAD = 10  # times the largest error of the other columns
+
 
 class Kind(enum.StrEnum):
     OUTPUT = "output"  # of a signature or of the graph
     FUNCTION = "function"  # a result of another saved function
     GRADIENT = "gradient"
+    CONTENT = "content"  # of a variable or a table, after all calls
 
 
 class Status(enum.StrEnum):
@@ -89,7 +93,10 @@ def compare(
     arrays = [[value.ravel() for value in values if value is not None] for values in (wanted, got)]
     if not arrays[0]:
         return Comparison(name, Status.AGREES, "it has no value, and runs in both", len(wanted))
-    result = _compare_elements(name, np.concatenate(arrays[0]), np.concatenate(arrays[1]), tolerance, min_scale)
+    widths = {value.shape[-1] if value.ndim else 1 for value in wanted if value is not None}
+    n_columns = max(*widths, 1) if len(widths) == 1 and not min_scale else 1
+    want, have = (np.concatenate(values).reshape(-1, n_columns) for values in arrays)
+    result = _compare_elements(name, want, have, tolerance, min_scale)
     result.n_runs = len(wanted)
     return result
 
@@ -118,15 +125,20 @@ def _compare_elements(name: str, want: Array, got: Array, tolerance: float | Non
 
     if tolerance is None:
         tolerance = _default_tolerance(want)
+    if np.array_equal(want, got):  # as most variables are, which may be large
+        return Comparison(name, Status.AGREES, "", 0, 0.0, 0.0, tolerance)
+    is_coarse = want.dtype.name in _COARSE_TOLERANCES
     wide = np.complex128 if want.dtype.kind == "c" else np.float64
     want, got = want.astype(wide), got.astype(wide)
     finite = np.isfinite(want)
     if (np.isfinite(got) != finite).any() or not np.array_equal(want[~finite], got[~finite], equal_nan=True):
         return Comparison(name, Status.DIFFERS, "its NaNs or infinities are not the original's", tolerance=tolerance)
-    sizes = np.abs(want[finite])
+    want, got = np.where(finite, want, 0), np.where(finite, got, 0)
     with np.errstate(over="ignore"):
-        errors = np.nan_to_num(np.abs(want[finite] - got[finite]))
-        relative = float(np.nan_to_num(errors / (sizes + max(_typical(sizes), min_scale))).max(initial=0))
+        sizes, errors = np.abs(want), np.nan_to_num(np.abs(want - got))
+        scale = max(_typical(sizes), min_scale)
+        scales = scale if is_coarse else _scales_of_columns(sizes, errors, scale)
+        relative = float(np.nan_to_num(errors / (sizes + scales)).max(initial=0))
     status = Status.AGREES if relative <= tolerance else Status.DIFFERS
     detail = "" if relative <= tolerance else f"its relative error {relative:.2g} is over the tolerance {tolerance:g}"
     return Comparison(name, status, detail, 0, float(errors.max(initial=0)), relative, tolerance)
@@ -136,3 +148,14 @@ def _typical(sizes: Array) -> float:
     """The scale against which an element near zero is judged. Not the largest: a mask of -1e9 would hide all."""
     nonzero = sizes[sizes > 0]
     return max(float(np.median(nonzero)), min(float(nonzero.max()), 1.0)) if nonzero.size else 1.0
+
+
+def _scales_of_columns(sizes: Array, errors: Array, scale: float) -> Array:
+    """A column that is far smaller than the rest gets a scale of its own, or else they would hide its errors.
+
+    It may be small only because large terms cancel in it. So it may always err as much as the others do, and by some
+    last bits of their size.
+    """
+    own = sizes.max(axis=0) / _SMALL_COLUMN
+    rounding = _ROUNDING_SPREAD * errors[:, own >= scale].max(initial=0) / DEFAULT_TOLERANCE
+    return np.minimum(np.maximum(own, max(rounding, min(_SMALL_COLUMN * scale, 1))), scale)

@@ -13,6 +13,8 @@ from grappler.verification.loaders.base import Answer, C, Loader, RunFailure, Va
 MAX_REPEATS = 12  # of an original that draws random numbers: two draws of a boolean are equal half the time
 
 _FEW_ELEMENTS = 16
+_IS_RANDOM = "the original is random, so its values were not compared"
+_STAGES = {Kind.OUTPUT: 0, Kind.FUNCTION: 0, Kind.CONTENT: 1, Kind.GRADIENT: 2}
 
 
 @dataclass
@@ -51,6 +53,21 @@ class Experiment(Generic[C]):
     def feeds(self, call: C) -> list[Values]:
         return [step.feed for step in self._steps if step.call is call]
 
+    def answers(self, call: C) -> list[Answer]:
+        """The original's, one for each feed."""
+        return [step.wanted for step in self._steps if step.call is call]
+
+    def accept_too(self, call: C, answers: list[Answer]) -> list[str]:
+        """Let the optimized model give these answers, which the original gave elsewhere. Returns where it does."""
+        labels = []
+        for step, answer in zip((step for step in self._steps if step.call is call), answers, strict=False):
+            for label in answer.keys() & _got(step).keys() - step.random:
+                got = _got(step)[label]
+                if self._differs(step.wanted.get(label), got) and not self._differs(answer[label], got):
+                    step.wanted[label] = answer[label]
+                    labels.append(label)
+        return sorted(labels)
+
     def judge(self, optimized: Loader[C]) -> list[Comparison]:
         try:
             answers = self._replay(optimized)
@@ -60,24 +77,25 @@ class Experiment(Generic[C]):
             return [Comparison(label, Status.DIFFERS, detail) for label in labels or ["loading"]]
         for step, answer in zip(self._steps, answers, strict=True):
             step.got = answer
-        comparisons, may_be_random = self._judge_all(), any(step.call.may_be_random for step in self._steps)
+        comparisons, may_be_random = self.comparisons(), any(step.call.may_be_random for step in self._steps)
         for _ in range(MAX_REPEATS if may_be_random else int(_any_differs(comparisons))):
             self._find_random_outputs()
-            comparisons = self._judge_all()
+            comparisons = self.comparisons()
             if not _any_differs(comparisons) and not any(step.may_repeat_by_chance for step in self._steps):
                 break
         return comparisons
 
     def _find_steps(self) -> list[_Step[C]]:
-        """The calls take turns, so each sees the others' effects. Gradients come last."""
+        """The calls take turns, so each sees the others' effects. Contents and gradients come last."""
         turns, feeds = [], list[Values]()
         with self._original.load() as model:
             for call in self._calls:
                 try:
-                    feeds = feeds if call.kind is Kind.GRADIENT else model.find_feeds(call)
+                    if call.kind is not Kind.GRADIENT:
+                        feeds = [{}] if call.kind is Kind.CONTENT else model.find_feeds(call)
                 except RunFailure as failure:
                     self._failures[call], feeds = failure, []
-                turns += [((call.kind is Kind.GRADIENT, turn), _Step(call, feed)) for turn, feed in enumerate(feeds)]
+                turns += [((_STAGES[call.kind], turn), _Step(call, feed)) for turn, feed in enumerate(feeds)]
         return [step for _, step in sorted(turns, key=lambda pair: pair[0])]
 
     def _replay(self, loader: Loader[C]) -> list[Answer | RunFailure]:
@@ -94,12 +112,16 @@ class Experiment(Generic[C]):
         for step, again in zip(self._steps, self._replay(self._original), strict=True):
             for label, want in step.wanted.items():
                 value = None if isinstance(again, RunFailure) else again.get(label)
-                if compare(label, [want], [value], self._tolerance).status is Status.DIFFERS:
+                if self._differs(want, value):
                     step.random.add(label)
                 if difference_in_form(want, value):
                     step.random_shapes.add(label)
 
-    def _judge_all(self) -> list[Comparison]:
+    def _differs(self, want: Array | None, got: Array | None) -> bool:
+        return compare("", [want], [got], self._tolerance).status is Status.DIFFERS
+
+    def comparisons(self) -> list[Comparison]:
+        """Once `judge` has run the optimized model."""
         steps: dict[C, list[_Step[C]]] = {call: [] for call in self._calls}
         for step in self._steps:
             steps[step.call].append(step)
@@ -111,8 +133,8 @@ class Experiment(Generic[C]):
 
     def _judge_call(self, call: C, steps: list[_Step[C]]) -> Iterator[Comparison]:
         failure = next((step.got for step in steps if isinstance(step.got, RunFailure)), None)
-        if call.kind is Kind.GRADIENT and (call in self._failures or not steps):
-            return  # the original cannot be trained through it either
+        if call.kind in (Kind.GRADIENT, Kind.CONTENT) and (call in self._failures or not steps):
+            return  # the original has none either
         if call.fault:
             yield from (Comparison(label, Status.DIFFERS, call.fault) for label in call.labels)
         elif call in self._failures:
@@ -123,6 +145,8 @@ class Experiment(Generic[C]):
             )
         elif call.kind is Kind.GRADIENT:
             yield from self._judge_gradients(call, steps)
+        elif call.kind is Kind.CONTENT:
+            yield from self._judge_contents(*steps)
         else:
             answers = [step.wanted for step in steps]
             if call.kind is Kind.FUNCTION:  # it also answers with the variables that it writes
@@ -132,10 +156,18 @@ class Experiment(Generic[C]):
 
     def _judge_gradients(self, call: C, steps: list[_Step[C]]) -> Iterator[Comparison]:
         if not (steady := [step for step in steps if not step.random]):
-            yield Comparison(call.labels[0], Status.RANDOM, "the original is random, so its values were not compared")
+            yield Comparison(call.labels[0], Status.RANDOM, _IS_RANDOM)
         elif any(step.wanted or step.got for step in steady):
             wanted, got = [step.wanted for step in steady], [_got(step) for step in steady]
             yield compare_gradients(call.labels[0], wanted, got, self._tolerance)
+
+    def _judge_contents(self, step: _Step[C]) -> Iterator[Comparison]:
+        """Of what has a value in both. If a call reads what has none, it fails."""
+        for label in filter(_got(step).__contains__, step.wanted):
+            if label in step.random:
+                yield Comparison(label, Status.RANDOM, _IS_RANDOM)
+            else:
+                yield compare(label, [step.wanted[label]], [_got(step)[label]], self._tolerance)
 
     def _judge_output(self, label: str, steps: list[_Step[C]]) -> Comparison:
         wanted, got = [], []
@@ -147,7 +179,7 @@ class Experiment(Generic[C]):
                 wanted.append(want)
                 got.append(have)
         if not wanted:
-            return Comparison(label, Status.RANDOM, "the original is random, so its values were not compared")
+            return Comparison(label, Status.RANDOM, _IS_RANDOM)
         comparison = compare(label, wanted, got, self._tolerance)
         if not comparison.detail:
             comparison.detail = _caveat([value for value in wanted if value is not None], steps, label)

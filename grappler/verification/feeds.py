@@ -21,10 +21,13 @@ from grappler.schema import dtypes
 from grappler.schema.messages import Message
 from grappler.verification import samples
 from grappler.verification.calls import GraphCall
+from grappler.verification.ids import with_ids
 from grappler.verification.loaders.base import RunFailure, Values
 from grappler.verification.request import Request
+from grappler.verification.sparse import find_sparse_parts
 from grappler.verification.strings import string_makers
 from grappler.verification.subject import Subject
+from grappler.verification.tables import Keys
 
 MAX_TRIES = 60  # for each trial
 
@@ -97,25 +100,37 @@ def _names_of(call: GraphCall, label: str) -> tuple[str, ...]:
 
 
 def find_feeds(
-    call: GraphCall, given: Given, subject: Subject, tensor_named: Callable[[str], Any], run: Callable[[Values], object]
+    call: GraphCall,
+    given: Given,
+    subject: Subject,
+    keys: Keys,
+    tensor_named: Callable[[str], Any],
+    run: Callable[[Values], object],
 ) -> list[Values]:
     """Feeds on which the original runs, by tensor. `tensor_named` gives a `tf.Tensor`, or None."""
     tensors = {label: tensor for label, name in call.inputs.items() if (tensor := tensor_named(name)) is not None}
     fixed = given.bound | _given_values(call, given, tensors)
-    specs = {
-        spec.tensor: spec
-        for label, tensor in tensors.items()
-        if call.inputs[label] not in fixed and (spec := _describe(call, label, tensor, given, subject)) is not None
-    }
+    infos = subject.meta_graph.signature_def[call.signature].inputs if call.signature else {}
+    sparse = find_sparse_parts(tensors, infos)
+    specs = {}
+    for label, tensor in tensors.items():
+        if (name := call.inputs[label]) in fixed:
+            continue
+        if part := sparse.get(name):
+            specs[name] = samples.Input(name, tensor.dtype.base_dtype.as_datatype_enum, part.whole, part.part)
+        elif spec := _describe(name, tensor, infos.get(label), given):
+            specs[name] = spec
     needed = subject.needed(call.outputs.values(), {*fixed, *specs})
     bodies = list(subject.bodies([*needed, *subject.needed(subject.init_ops)]))
-    return search_feeds(list(specs.values()), fixed, bodies, run, may_wait=bool(call.signature))
+    inputs = with_ids(list(specs.values()), subject, call.outputs.values(), keys)
+    return search_feeds(inputs, fixed, bodies, keys, run, may_wait=bool(call.signature))
 
 
 def search_feeds(
     specs: list[samples.Input],
     fixed: Values,
     bodies: list[dict[str, Message]],
+    keys: Keys,
     run: Callable[[Values], object],
     may_wait: bool = False,
 ) -> list[Values]:
@@ -123,10 +138,12 @@ def search_feeds(
     op_stems = {node.op[: len("QueueDequeue")] for body in bodies for node in body.values()}
     if "QueueDequeue" in op_stems and "QueueEnqueue" not in op_stems and not may_wait:
         raise RunFailure("it waits for a queue that nothing fills")
-    makers = string_makers(bodies)
+    makers = string_makers(bodies, words := [each for each in keys if each.dtype == object])
+    has_ids = any(spec.ids is not None or (words and spec.dtype == dtypes.STRING) for spec in specs)
+    trials = (*samples.TRIALS, samples.ID_TRIAL) if has_ids else samples.TRIALS
     feeds: list[Values] = []
     failures = []
-    for trial in samples.TRIALS if specs else samples.TRIALS[:1]:
+    for trial in trials if specs else trials[:1]:
         for feed in islice(samples.candidates(specs, trial, makers), MAX_TRIES):
             try:
                 run(fixed | feed)
@@ -154,25 +171,21 @@ def _given_values(call: GraphCall, given: Given, tensors: dict[str, Any]) -> Val
     return values
 
 
-def _describe(call: GraphCall, label: str, tensor: Any, given: Given, subject: Subject) -> samples.Input | None:
+def _describe(name: str, tensor: Any, info: Message | None, given: Given) -> samples.Input | None:
     """None for an input that is better left unfed. The tensor is trusted over the signature, which may be wrong."""
-    name = call.inputs[label]
     dtype = tensor.dtype.base_dtype.as_datatype_enum
-    infos = subject.meta_graph.signature_def[call.signature].inputs if call.signature else {}
     has_good_default = tensor.op.type == "PlaceholderWithDefault" and dtype not in (*dtypes.FLOATS, dtypes.BOOL)
-    if dtypes.to_numpy(dtype) is None or (has_good_default and label not in infos):
+    if dtypes.to_numpy(dtype) is None or (has_good_default and info is None):
         return None
-    part = samples.sparse_part(label, call.inputs)
-    key = label.rpartition("/")[0] if part else label
-    shape = None if part or tensor.shape.rank is None else tensor.shape.as_list()
-    if shape is None and key in infos:
-        shape = json_shape(shape_of_proto(infos[key].tensor_shape)) or None
+    shape = None if tensor.shape.rank is None else tensor.shape.as_list()
+    if shape is None and info is not None:
+        shape = json_shape(shape_of_proto(info.tensor_shape)) or None
     if shape is None:
-        shape = [None, None] if part else _shape_taken(tensor)
+        shape = _shape_taken(tensor)
     if (wanted := json_shape(given.shapes.get(name))) is not None:
         known = shape if shape is not None and len(shape) == len(wanted) else wanted
         shape = [old if new is None else new for old, new in zip(known, wanted, strict=True)]
-    return samples.Input(name, dtype, None if shape is None else tuple(shape), part)
+    return samples.Input(name, dtype, None if shape is None else tuple(shape))
 
 
 def _shape_taken(tensor: Any) -> list[int | None] | None:

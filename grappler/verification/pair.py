@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
-from grappler.deploy.devices import foreign_devices
 from grappler.errors import InputError
 from grappler.formats.model import Container
-from grappler.ops.traits import VARIABLES
 from grappler.program import collections
-from grappler.verification import safety, saved_objects
-from grappler.verification.calls import GraphCall, plan_calls
+from grappler.verification import promises, safety, saved_objects
+from grappler.verification.calls import GraphCall, content_call, plan_calls
 from grappler.verification.comparison import Comparison, Kind, Status, merged
 from grappler.verification.experiment import Experiment
 from grappler.verification.feeds import Given
@@ -40,26 +38,23 @@ class Pair:
         self._calls = plan_calls(original, optimized, request, cuts)
         self._given = Given.of(request, original, self._calls)
         self._are_saved_models = original.container is optimized.container is Container.SAVED_MODEL
-        self._functions = saved_objects.function_calls(original)
-        self._stays_trainable = self._are_saved_models and not request.fetch and not self._is_for_serving()
-        self._functions = self._functions if self._stays_trainable else []
+        self._stays_trainable = promises.stays_trainable(original, optimized, request)
+        self._functions = saved_objects.function_calls(original) if self._stays_trainable else []
+        self.not_compared = [] if self._stays_trainable else promises.training_parts(original)
         if not request.allow_side_effects:
             self._refuse_side_effects()
 
     def run(self) -> None:
         with ExitStack() as files:
             experiment = self._run_sessions(files)
-            self._check_promises()
+            self.comparisons += promises.broken_promises(self.original, self.optimized, self.request, self._calls)
+            self._note_methods()
             # A difference settles it, and only a session can stop a broken model that never ends.
             if self._are_saved_models and all(row.status is not Status.DIFFERS for row in self.comparisons):
                 self._run_objects(experiment, files)
 
-    def _check_promises(self) -> None:
-        """What the options promise besides equal answers, and how those were compared."""
-        # The sessions here place a node elsewhere if its device is missing, and a plain one does not.
-        if self.request.clear_devices and (devices := foreign_devices(self.optimized.module)):
-            detail = f"the optimized model is still pinned to {devices[0]!r}"
-            self.comparisons.append(Comparison("devices", Status.DIFFERS, detail))
+    def _note_methods(self) -> None:
+        """How the options changed what was compared."""
         if self.request.rename:
             pairs = ", ".join(f"{old!r} with {new!r}" for old, new in self.request.rename.items())
             self.notes.append(f"renamed tensors were matched: {pairs}")
@@ -73,17 +68,6 @@ class Pair:
                 f"outputs such as {racing[0]!r} read variables that others write in no fixed order, "
                 "so they were computed first, in a run of their own"
             )
-
-    def _is_for_serving(self) -> bool:
-        """Whether the optimized model gave up being trainable, as --freeze and --signature make it."""
-        if self.request.signature or self.request.inference:
-            return True
-        if self.optimized.is_for_serving is not None:
-            return self.optimized.is_for_serving
-        if self.optimized.has_objects:
-            return bool(self._functions) and not saved_objects.function_calls(self.optimized)
-        before, after = (len(subject.graph.with_ops(VARIABLES)) for subject in (self.original, self.optimized))
-        return self.original.has_objects or after < before
 
     def _refuse_side_effects(self) -> None:
         before, after = [], []
@@ -120,6 +104,7 @@ class Pair:
         calls = self._calls
         if self._stays_trainable and collections.serialized_entries(self.original.meta_graph, "trainable_variables"):
             calls = calls if self.original.has_objects else _with_gradients(calls)
+        calls = [*calls, content_call(self.original, self.optimized, self._calls)]
         failures = []
         for loader in loaders_of(self.original):
             before = loader(self.original, calls, self._given, files, None)
@@ -129,7 +114,11 @@ class Pair:
                 failures.append(failure)
                 continue
             after = self._loader_of_optimized(before)(self.optimized, calls, self._given, files, before)
-            self._add(after.name, experiment.judge(after))
+            comparisons = experiment.judge(after)
+            differs = any((row.kind, row.status) == (Kind.OUTPUT, Status.DIFFERS) for row in comparisons)
+            if differs and self._accept_answers_of_objects(experiment, files):
+                comparisons = experiment.comparisons()
+            self._add(after.name, comparisons)
             self._note_help(before, after, failures)
             return experiment
         self.comparisons += [
@@ -138,6 +127,26 @@ class Pair:
             for label in call.labels
         ]
         return None
+
+    def _accept_answers_of_objects(self, sessions: Experiment[GraphCall], files: ExitStack) -> bool:
+        """Whether the optimized model gave, in a session, an answer that the original gives only as objects.
+
+        A session finds an anonymous table empty, for example. Freezing keeps the entries that the objects have.
+        """
+        if not (self._are_saved_models and self.original.has_objects):
+            return False
+        calls = self._signature_calls(sessions)
+        try:
+            objects = Experiment(ObjectLoader(self.original, files, None), [*calls.values()], self.request.tolerance)
+        except RunFailure:
+            return False
+        labels = [label for call, same in calls.items() for label in sessions.accept_too(call, objects.answers(same))]
+        if labels:
+            self.notes.append(
+                f"the original answers differently in its two loaders, as at {labels[0]!r}; "
+                f"the optimized model gives the answers that it has with {ObjectLoader.name}"
+            )
+        return bool(labels)
 
     def _loader_of_optimized(self, before: SessionLoader) -> type[SessionLoader]:
         """That of its format, unless the original is too broken for its own."""
@@ -165,14 +174,18 @@ class Pair:
     def _note_failure(self, loader: str, failure: RunFailure) -> None:
         self.notes.append(f"{loader} cannot load the original, so it was not tried on the optimized model: {failure}")
 
-    def _run_objects(self, sessions: Experiment[GraphCall] | None, files: ExitStack) -> None:
-        # This loader can feed the original no inner tensor, and the optimized model no state.
-        has_same_calls = not (self.request.cut_at or self.request.feed or self.original.is_rewritten)
-        calls = [
-            saved_objects.signature_call(self.original, call, sessions.feeds(call))
+    def _signature_calls(self, sessions: Experiment[GraphCall] | None) -> dict[GraphCall, FunctionCall]:
+        """The calls that objects can repeat. They can be fed no inner tensor of the original, and no state."""
+        if sessions is None or self.request.cut_at or self.request.feed or self.original.is_rewritten:
+            return {}
+        return {
+            call: saved_objects.signature_call(self.original, call, feeds)
             for call in self._calls
-            if call.signature and sessions and sessions.feeds(call) and has_same_calls and not call.state
-        ]
+            if call.signature and not call.state and (feeds := sessions.feeds(call))
+        }
+
+    def _run_objects(self, sessions: Experiment[GraphCall] | None, files: ExitStack) -> None:
+        calls = list(self._signature_calls(sessions).values())
         names = NewNames(self.original.meta_graph, self.request.rename)
         for call in () if self.optimized.has_objects else calls:  # objects keep their keys
             call.new_inputs, call.new_outputs = (names.of_signature(call.name, side) for side in ("inputs", "outputs"))
@@ -181,6 +194,7 @@ class Pair:
             call.may_be_random |= draws_random_numbers(self.original.function_nodes(call.functions))
         if self._stays_trainable and self.original.has_objects:
             calls = _with_gradients(calls)
+        calls += [saved_objects.content_call()] if self.optimized.has_objects else []
         before = ObjectLoader(self.original, files, None)
         try:
             experiment = Experiment(before, calls, self.request.tolerance)

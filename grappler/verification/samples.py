@@ -3,7 +3,7 @@
 import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +16,7 @@ from grappler.verification.strings import StringMaker
 Sizes: TypeAlias = tuple[int | None, ...]
 
 MAX_SAMPLE_ELEMENTS = 1 << 26
-_SPARSE_PARTS = ("indices", "values", "dense_shape")
+SPARSE_PARTS = ("indices", "values", "dense_shape")
 _RANKS = (2, 1, 0, 4, 3, 5)
 _INTEGER_LIMITS = (10, 2, 1)  # exclusive; small ones are valid indices, labels and lengths
 
@@ -26,6 +26,7 @@ class Trial(NamedTuple):
     sizes: tuple[tuple[int, int], ...]  # to try for an unknown first dimension and for the other unknown ones
     lowest_float: float
     boolean: bool | None  # of scalars; None is random
+    spreads_ids: bool = False
 
 
 # After small sizes come those that stacks of strided convolutions accept. The last trial has no negative float, for
@@ -35,6 +36,8 @@ TRIALS = (
     Trial(1, ((3, 5), (3, 3), (3, 64), (1, 128), (1, 256), (96, 96), (300, 40), (1, 32), (1, 1)), -1.0, True),
     Trial(2, ((1, 1), (4, 4), (1, 48), (1, 224), (128, 128), (256, 40)), 0.05, None),
 )
+# For a model that looks its inputs up: many of them, from all over its tables.
+ID_TRIAL = Trial(3, ((16, 4), (4, 32), (1, 224), (1, 1)), -1.0, False, spreads_ids=True)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Input:
     dtype: int
     shape: Sizes | None
     sparse_part: str = ""  # then `shape` is that of the whole sparse tensor
+    ids: Array | range | None = None  # the keys or row numbers of the table that these integers are looked up in
 
 
 class _Recipe(NamedTuple):
@@ -52,13 +56,6 @@ class _Recipe(NamedTuple):
     integer_limit: int
     make_string: StringMaker
     boolean: bool | None
-
-
-def sparse_part(label: str, labels: Iterable[str]) -> str:
-    """Which of a sparse input's three tensors this is, if any. `tf.sparse_placeholder` calls the last one `shape`."""
-    stem, _, part = label.rpartition("/")
-    part = "dense_shape" if part == "shape" else part
-    return part if part in _SPARSE_PARTS and f"{stem}/indices" in labels else ""
 
 
 def candidates(inputs: Sequence[Input], trial: Trial, string_makers: list[StringMaker]) -> Iterator[dict[str, Array]]:
@@ -105,6 +102,9 @@ def _sample(spec: Input, shape: tuple[int, ...], recipe: _Recipe, trial: Trial) 
     values: Any
     if spec.dtype == dtypes.BOOL:
         values = rng.random(shape) < 0.5 if shape or recipe.boolean is None else recipe.boolean
+    elif spec.ids is not None and trial.spreads_ids:  # at even steps, from the last to the first
+        places = np.linspace(len(spec.ids) - 1, 0, math.prod(shape), dtype=np.int64)
+        values = rng.permutation([spec.ids[place] for place in places]).reshape(shape)
     elif spec.dtype in dtypes.INTEGERS:
         is_image = spec.dtype == dtypes.UINT8 and recipe.integer_limit == _INTEGER_LIMITS[0]
         values = rng.integers(0, 256 if is_image else recipe.integer_limit, shape)

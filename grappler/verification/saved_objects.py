@@ -10,6 +10,7 @@ from grappler.verification.calls import GraphCall
 from grappler.verification.comparison import Kind
 from grappler.verification.loaders.base import Call, Values
 from grappler.verification.subject import Subject
+from grappler.verification.tables import TableTypes, types_of_table
 
 ObjectPath: TypeAlias = tuple[str, ...]  # the attributes, keys and indices that lead from the root to an object
 
@@ -52,6 +53,12 @@ def _traces(node: Message) -> list[str]:
 
 def variable_paths(subject: Subject) -> list[ObjectPath]:
     return [path for path, _, node in _objects(subject) if node.HasField("variable")]
+
+
+def table_paths(subject: Subject) -> dict[ObjectPath, TableTypes]:
+    resources = (path for path, _, node in _objects(subject) if node.HasField("resource"))
+    makers = {path: subject.function_nodes(functions_at(subject, (*path, "_create_resource"))) for path in resources}
+    return {path: types for path, nodes in makers.items() if (types := types_of_table(nodes))}
 
 
 def _loading_ids(subject: Subject) -> set[int]:
@@ -106,6 +113,13 @@ def function_calls(subject: Subject) -> list[FunctionCall]:
                 )
             )
     return calls
+
+
+def content_call() -> FunctionCall:
+    """Calls nothing, and reads the variables and tables."""
+    return FunctionCall(
+        name="contents", labels=["contents"], kind=Kind.CONTENT, has_gradient=False, path=(), prefix="", functions=[]
+    )
 
 
 def signature_call(subject: Subject, call: GraphCall, feeds: list[Values]) -> FunctionCall:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message
 from grappler.verification.runtime import import_tensorflow
 
@@ -16,10 +17,11 @@ _IMAGE_SHAPE = (64, 64, 3)
 _IMAGE_DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeImage"})  # each of them takes a PNG
 _WORDS = (b"a", b"the quick fox", b"Hello, world", b"1")
 _MAX_WORD_BYTES = 40
+_SHARE_OF_KEYS = 0.75  # the other words show what becomes of one that no table has
 
 
-def string_makers(bodies: Iterable[dict[str, Message]]) -> list[StringMaker]:
-    """The likeliest first. `bodies` are the nodes that will run."""
+def string_makers(bodies: Iterable[dict[str, Message]], keys: list[Array]) -> list[StringMaker]:
+    """The likeliest first. `bodies` are the nodes that will run, and `keys` those of each table of strings."""
     features: dict[bytes, tuple[int, int]] = {}
     words: set[bytes] = set(_WORDS)
     ops = set()
@@ -33,7 +35,8 @@ def string_makers(bodies: Iterable[dict[str, Message]]) -> list[StringMaker]:
     vocabulary = sorted(words)
 
     def word(rng: np.random.Generator) -> bytes:
-        return vocabulary[rng.integers(len(vocabulary))]
+        source = keys[rng.integers(len(keys))] if keys and rng.random() < _SHARE_OF_KEYS else vocabulary
+        return source[rng.integers(len(source))]
 
     def example(rng: np.random.Generator) -> bytes:
         message = import_tensorflow().train.Example()

@@ -14,6 +14,7 @@ from grappler.formats.reading import asset_files, blaming
 from grappler.functions.module import Module
 from grappler.graph.core import Graph
 from grappler.graph.names import node_name, split_name, tensor_name
+from grappler.ops.traits import VARIABLES
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import collections, signatures
@@ -90,6 +91,13 @@ class Subject:
         plan = Plan(passes_named("function"), n_rounds=1, optimize_functions=False)
         run_plan(plan, Context(module, Settings(erase_noinline=True, one_device=True)))
         return replace(self, data=memoryview(b"".join(module.chunks(len(self.data)))))
+
+    @cached_property
+    def variables(self) -> dict[str, None]:
+        """The names of those that can be read without running any other node, in order."""
+        graph = self.graph
+        nodes = (node for node in graph.with_ops(VARIABLES) if not graph.inputs(node) and not graph.controls(node))
+        return dict.fromkeys(map(graph.name, nodes))
 
     def find(self, name: str) -> int | None:
         return self.graph.find(node_name(name))

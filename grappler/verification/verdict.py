@@ -15,12 +15,14 @@ class Verdict:
     comparisons: list[Comparison] = field(default_factory=list)
     loaders: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)  # what the optimized model gave up on purpose
     location: str = ""  # where the models begin to differ, if they do and that was asked for
 
     def add(self, pair: Pair, prefix: str = "") -> None:
         self.comparisons += [replace(row, name=prefix + row.name) for row in pair.comparisons]
         self.loaders += [loader for loader in pair.loaders if loader not in self.loaders]
         self.notes += [note for note in pair.notes if note not in self.notes]
+        self.not_compared += [part for part in pair.not_compared if part not in self.not_compared]
 
     def _rows(self, *kinds: Kind, status: Status | None = None) -> list[Comparison]:
         return [row for row in self.comparisons if row.kind in kinds and status in (None, row.status)]
@@ -51,6 +53,10 @@ class Verdict:
     @property
     def summary(self) -> str:
         """Once `check` has passed."""
+        rest = f"; {' and '.join(self.not_compared)} were not compared" if self.not_compared else ""
+        return self._finding() + rest
+
+    def _finding(self) -> str:
         if not self._rows(Kind.OUTPUT, Kind.FUNCTION, status=Status.AGREES):
             return "inconclusive: the original is random, so no values were compared"
         if self.is_complete:
@@ -69,6 +75,7 @@ class Verdict:
             "complete": self.is_complete,
             "summary": self.summary,
             **rows,
+            "not_compared": self.not_compared,
             "loaders": self.loaders,
             "notes": self.notes,
         }

@@ -211,7 +211,30 @@ def restore_nothing(meta_graph, folder):
     meta_graph.saver_def.restore_op_name = meta_graph.graph_def.node.add(name="nothing", op="NoOp").name
 
 
+def lose_the_objects(meta_graph, folder):
+    meta_graph.ClearField("object_graph_def")
+
+
+def reorder_the_asset(meta_graph, folder):
+    (folder / "assets" / "words.txt").write_text("1\na\n")
+
+
+def declare_another_dtype(meta_graph, folder):
+    meta_graph.signature_def["serving_default"].inputs["rows"].dtype = tf.float64.as_datatype_enum
+
+
+def declare_another_shape(meta_graph, folder):
+    meta_graph.signature_def["serving_default"].outputs["out"].tensor_shape.dim[1].size = 5
+
+
+def declare_another_method(meta_graph, folder):
+    meta_graph.signature_def["serving_default"].method_name = "tensorflow/serving/classify"
+
+
 TF2_MUTANTS = {
+    "no objects": (lose_the_objects, "lost its object graph"),
+    "a reordered vocabulary": (reorder_the_asset, "look_up/output_0"),
+    "a wrong dtype in a signature": (declare_another_dtype, "declares the dtype float64, not float32"),
     "a zeroed weight": (zero_a_weight, "over the tolerance"),
     "no weights": (lose_the_weights, "fails to load"),
     "a missing asset": (lose_the_asset, "words.txt"),
@@ -232,6 +255,8 @@ TF2_MUTANTS = {
     "a dangling collection": (dangle_a_collection, "gone"),
 }
 TF1_MUTANTS = {
+    "a wrong shape in a signature": (declare_another_shape, r"declares the shape \[., 5\]"),
+    "a wrong method": (declare_another_method, "classify"),
     "a zeroed weight": (zero_a_weight, "over the tolerance"),
     "a lost init op": (lose_the_init_op, "the optimized model fails"),
     "an uninitialized local variable": (forget_a_local_variable, "scale"),
@@ -280,7 +305,16 @@ def test_our_own_results_pass(tf2_model, tmp_path, options):
     result = grappler.optimize(tf2_model, **options)
     result.save(tmp_path / "out")
     assert verify(tf2_model, result)["complete"]
-    assert verify(tf2_model, tmp_path / "out", **options)["complete"]
+    found = verify(tf2_model, tmp_path / "out", **options)
+    is_for_serving = "freeze" in options or "signature" in options
+    assert found["complete"]
+    assert found["summary"].endswith("; saved functions and gradients were not compared") == is_for_serving
+
+
+@pytest.mark.parametrize("options", [{"signature": "look_up"}, {"inference": True}])
+def test_only_freezing_may_drop_the_objects(tf2_model, mutant, options):
+    with pytest.raises(MismatchError, match="lost its object graph"):
+        verify(tf2_model, mutant(tf2_model, lose_the_objects), **options)
 
 
 def writing_a_file(function_name, path):

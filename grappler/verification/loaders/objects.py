@@ -1,7 +1,7 @@
 """`tf.saved_model.load`, which rebuilds a model's Python objects and runs their functions eagerly."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from grappler.schema import dtypes
-from grappler.verification import gradients, samples
+from grappler.verification import gradients, samples, tables
 from grappler.verification.comparison import Kind
 from grappler.verification.feeds import search_feeds
 from grappler.verification.loaders.base import Answer, Loader, RunFailure, Values, running
 from grappler.verification.loaders.staging import staged_folder, staged_meta_graph
 from grappler.verification.runtime import as_array, import_tensorflow, unoptimized_eager_mode
-from grappler.verification.saved_objects import FunctionCall, ObjectPath, variable_paths
+from grappler.verification.saved_objects import FunctionCall, ObjectPath, table_paths, variable_paths
 from grappler.verification.subject import Subject
 
 
@@ -54,10 +54,12 @@ class Objects:
         fixed = call.feeds[0] if call.feeds else {}
         specs = [spec for spec in specs if spec.tensor not in fixed]
         bodies = self._loader.subject.function_bodies(call.functions)
-        return search_feeds(specs, fixed, list(bodies), lambda feed: self.run(call, feed))
+        return search_feeds(specs, fixed, list(bodies), self._keys, lambda feed: self.run(call, feed))
 
     def run(self, call: FunctionCall, feed: Values) -> Answer:
         with running():
+            if call.kind is Kind.CONTENT:
+                return self._contents()
             function = self._function(call.path)
             inputs, (args, kwargs) = self._arguments(call, function, feed)
             if call.kind is Kind.OUTPUT:
@@ -110,6 +112,23 @@ class Objects:
         paths = variable_paths((self._loader.original or self._loader).subject)
         found = {f"variable {'.'.join(path)}": self._find(path) for path in paths}
         return {name: value for name, value in found.items() if isinstance(value, import_tensorflow().Variable)}
+
+    def _contents(self) -> Answer:
+        values = {name: as_array(each.numpy()) for name, each in self._variables.items() if _has_value(each)}
+        return {**values, **tables.labelled(self._read_tables())}
+
+    @cached_property
+    def _keys(self) -> tables.Keys:
+        return tables.keys_of(self._read_tables())
+
+    def _read_tables(self) -> dict[str, tables.Entries]:
+        """By the original's paths. Those that are not initialized are left out."""
+        entries = {}
+        for path, types in table_paths((self._loader.original or self._loader).subject).items():
+            if (handle := getattr(self._find(path), "resource_handle", None)) is not None:
+                with suppress(RunFailure), running():
+                    entries[".".join(path)] = tables.in_order(*(part.numpy() for part in tables.export(handle, types)))
+        return entries
 
     @contextmanager
     def _undoing_writes(self) -> Iterator[Values]:

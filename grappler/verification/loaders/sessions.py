@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from grappler.formats.model import Container
@@ -12,7 +12,7 @@ from grappler.graph.names import node_name, split_name, tensor_name
 from grappler.ops.traits import VARIABLES
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, convert
-from grappler.verification import gradients
+from grappler.verification import gradients, tables
 from grappler.verification.calls import GraphCall
 from grappler.verification.comparison import Kind
 from grappler.verification.feeds import Given, find_feeds
@@ -37,6 +37,9 @@ class SessionLoader(Loader[GraphCall]):
         self.first_values: Values = {}  # of the variables
         self.filled: set[str] = set()  # the variables that got their values from us, and not from a checkpoint
         self.variables: dict[str, Variable] = {}
+        self.idle_variables: dict[str, Variable] = {}  # no call needs them, so they are only read
+        self.tables: dict[str, tuple[Any, ...]] = {}  # the tensors of their keys and values
+        self.first_entries: dict[str, tables.Entries] = {}
         self.gradients: dict[GraphCall, dict[str, Any] | RunFailure] = {}
 
     @abstractmethod
@@ -67,10 +70,24 @@ class SessionLoader(Loader[GraphCall]):
             for name in self._needed:
                 if self.subject.op(name) in VARIABLES:
                     self.variables[name] = Variable(graph.get_operation_by_name(name))
+            self._add_readers(graph)
             for call in self._calls:
                 if call.kind is Kind.GRADIENT:
                     self._differentiate(call, graph)
         return graph
+
+    def _add_readers(self, graph: Any) -> None:
+        """For the contents that are compared, and for the keys of the original's tables."""
+        imported = {operation.name: operation for operation in graph.get_operations()}
+        for name in {name for call in self._calls if call.kind is Kind.CONTENT for name in call.variables}:
+            if name in imported and name not in self.variables:
+                self.idle_variables[name] = Variable(imported[name])
+        found = {name: types for call in self._calls for name, types in call.tables.items()}
+        if self.original is None:
+            found = tables.find_tables(self.subject, self._needed)
+        for name, types in found.items():
+            if imported[name].outputs and imported[name].outputs[0].dtype.name in ("resource", "string_ref"):
+                self.tables[name] = tables.export(imported[name].outputs[0], types)
 
     def _differentiate(self, call: GraphCall, graph: Any) -> None:
         try:
@@ -89,7 +106,17 @@ class SessionLoader(Loader[GraphCall]):
             with running():
                 raw.run(tf.no_op("idle"))  # places the whole graph
                 self._start(session)
+                self._hand_over_tables(session)
             yield session
+
+    def _hand_over_tables(self, session: "Session") -> None:
+        """A file that cannot bring its variables' values cannot bring the entries of a mutable table either."""
+        if self.original is None:
+            self.first_entries = self.first_entries or session.read_tables(self.tables)
+        elif self.subject.container is Container.GRAPH_DEF and not self.subject.is_frozen:
+            for name in self.original.first_entries.keys() & self.tables:
+                if "Mutable" in (table := self.graph.get_operation_by_name(name)).type:
+                    session.raw.run(tables.refill(table.outputs[0], self.original.first_entries[name]))
 
     def _fill_variables(self, session: "Session", has_saver: bool) -> None:
         """Those that loading left without a value."""
@@ -225,7 +252,8 @@ class Session:
 
     def find_feeds(self, call: GraphCall) -> list[Values]:
         loader = self._loader
-        feeds = find_feeds(call, loader.given, loader.subject, self._tensor, lambda feed: self._outputs(call, feed))
+        keys = tables.keys_of(loader.first_entries) + tables.keys_of_anonymous_tables(loader.subject)
+        feeds = find_feeds(call, loader.given, loader.subject, keys, self._tensor, partial(self._outputs, call))
         return feeds * 2 if call.state else feeds
 
     def run(self, call: GraphCall, feed: Values) -> Answer:
@@ -236,12 +264,13 @@ class Session:
                 raise tensors
             with running():
                 return gradients.condensed(self.raw.run(tensors, self._feed(feed, call.reads_assets)))
-        answer = self._outputs(call, feed)
+        answer = self._outputs(call, feed) | tables.labelled(self.read_tables(call.tables))
         return answer | {_label_of(name): value for name, value in self.read(call.variables).items()}
 
     def read(self, names: Iterable[str]) -> Values:
         """Those of these variables that have a value."""
-        variables = {name: self._loader.variables[name] for name in names if name in self._loader.variables}
+        known = self._loader.variables | self._loader.idle_variables
+        variables = {name: known[name] for name in names if name in known}
         with running():
             ready = self.raw.run({name: variable.is_initialized for name, variable in variables.items()})
             values = self.raw.run(
@@ -252,6 +281,14 @@ class Session:
                 }
             )
         return {name: as_array(value) for name, value in values.items()}
+
+    def read_tables(self, names: Iterable[str]) -> dict[str, tables.Entries]:
+        """Those of these tables that are initialized."""
+        entries = {}
+        for name in filter(self._loader.tables.__contains__, names):
+            with suppress(RunFailure), running():
+                entries[name] = tables.in_order(*self.raw.run(self._loader.tables[name]))
+        return entries
 
     def run_ops(self, names: Iterable[str], feed: Mapping[str, Any] | None = None) -> None:
         for name in names:
