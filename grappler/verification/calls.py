@@ -10,6 +10,7 @@ from grappler.formats.model import Container
 from grappler.graph.names import find_tensor, node_name, split_name, tensor_name
 from grappler.ops.traits import PLACEHOLDERS, VARIABLES
 from grappler.program import collections, signatures
+from grappler.schema import dtypes
 from grappler.schema.messages import Message
 from grappler.verification.comparison import Kind
 from grappler.verification.ends import find_ends
@@ -85,6 +86,9 @@ def content_call(original: Subject, optimized: Subject, calls: list[GraphCall]) 
     """Computes nothing, and reads the variables that both models have, and the tables that the calls use in both."""
     ours = original.needed(name for call in calls for name in call.outputs.values())
     theirs = set(optimized.needed(name for call in calls for name in call.optimized_outputs.values()))
+    # The init op keeps the path of each asset in a variable, and each model has a folder of its own.
+    loaded = original.needed(original.init_ops) if original.asset_paths else []
+    paths = {name for name in loaded if original.variables.get(name) == dtypes.STRING}
     return GraphCall(
         name="contents",
         labels=["contents"],
@@ -94,7 +98,7 @@ def content_call(original: Subject, optimized: Subject, calls: list[GraphCall]) 
         inputs={},
         optimized_outputs={},
         optimized_inputs=[],
-        variables=[name for name in original.variables if name in optimized.variables],
+        variables=[name for name in original.variables if name in optimized.variables and name not in paths],
         tables={name: types for name, types in find_tables(original, ours).items() if name in theirs},
     )
 

@@ -93,11 +93,11 @@ class Subject:
         return replace(self, data=memoryview(b"".join(module.chunks(len(self.data)))))
 
     @cached_property
-    def variables(self) -> dict[str, None]:
-        """The names of those that can be read without running any other node, in order."""
+    def variables(self) -> dict[str, int | None]:
+        """The dtypes, by name, of those that can be read without running any other node."""
         graph = self.graph
         nodes = (node for node in graph.with_ops(VARIABLES) if not graph.inputs(node) and not graph.controls(node))
-        return dict.fromkeys(map(graph.name, nodes))
+        return {graph.name(node): graph.kind(node).attrs.get("dtype") for node in nodes}
 
     def find(self, name: str) -> int | None:
         return self.graph.find(node_name(name))
