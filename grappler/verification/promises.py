@@ -47,7 +47,7 @@ def stays_trainable(original: Subject, optimized: Subject, request: Request) -> 
     """Whether saved functions and gradients must hold. --freeze and --signature give them up, for example."""
     if not original.container is optimized.container is Container.SAVED_MODEL:
         return False
-    if request.fetch or request.signature or request.inference:
+    if request.fetch or request.signature or request.inference or request.freeze:
         return False
     if optimized.is_for_serving is not None:
         return not optimized.is_for_serving
