@@ -161,8 +161,10 @@ EXACT = {
         [
             lambda t: tf.matmul(tf.transpose(t.x), tf.transpose(t.y), transpose_b=True),
             lambda t: tf.matmul(t.cube, tf.transpose(t.cube, [0, 2, 1])),
+            lambda t: tf.matmul(t.x, tf.transpose(noise(3, 4)), transpose_b=True),
         ],
         [
+            lambda t: tf.matmul(t.x, tf.transpose(noise(4, 3))),
             lambda t: tf.matmul(t.c, tf.transpose(t.c, [0, 2, 1])),
             lambda t: tf.matmul(tf.transpose(t.cube, [1, 0, 2]), noise(4, 2)),
         ],

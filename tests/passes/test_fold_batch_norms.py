@@ -57,7 +57,6 @@ LAYERS = {
     "conv1d": ((2, 5, 4), lambda x: tf.nn.conv1d(x, noise(3, 4, 5), 1, "SAME")),
     "dilated": (IMAGE, lambda x: tf.nn.atrous_conv2d(x, noise(3, 3, 4, 5), 2, "SAME")),
     "matmul": ((3, 4), lambda x: x @ noise(4, 4)),
-    "matmul_transposed": ((3, 4), lambda x: tf.matmul(x, noise(4, 4), transpose_b=True)),
 }
 
 
@@ -278,3 +277,9 @@ def test_grouped_convolution_gets_no_bias_add(after):
     with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(optimized.graph_def, name="")
         assert session.run("out:0", {"x:0": noise(*IMAGE)}).shape == (2, 5, 5, 6)
+
+
+@pytest.mark.parametrize("after", [unfused, lambda y: y + noise(5)])
+def test_product_with_transposed_weights_gets_no_bias_add(after):
+    optimized = check_on((3, 4), lambda x: after(tf.matmul(x, noise(5, 4), transpose_b=True)))
+    assert computing_ops(optimized) in (["MatMul", "Add"], ["MatMul", "AddV2"])

@@ -3,12 +3,11 @@
 from functools import partial
 
 from grappler.passes.arithmetic.table import RULES, a, b, x, y
+from grappler.rewrite.conditions import computed
 from grappler.rewrite.expressions import Op
-from grappler.rewrite.language import Decline, op, shared, tensors
+from grappler.rewrite.language import Decline, op, shared
 from grappler.rewrite.rule_set import Answer
 from grappler.schema.dtypes import COMPLEXES, Array
-
-(flag,) = tensors("flag")
 
 
 @RULES.rule(op.Transpose(op.Transpose(x, a), b))
@@ -19,7 +18,7 @@ def compose_transposes(a: Array, b: Array) -> Answer:
     return x if list(axes) == sorted(axes) else op.Transpose(x, axes)
 
 
-def _flip(product: Op, name: str, a: Array, flag: bool, x_dtype: int) -> Answer:
+def _flip(product: Op, name: str, flag: bool, a: Array, x_dtype: int) -> Answer:
     if a.size < 2 or a.tolist() != [*range(a.size - 2), a.size - 1, a.size - 2]:
         return None
     if product != op.MatMul and x_dtype in COMPLEXES:
@@ -31,7 +30,12 @@ for product, (left, right) in (
     (op.MatMul, ("transpose_a", "transpose_b")),
     *((batched, ("adj_x", "adj_y")) for batched in (op.BatchMatMul, op.BatchMatMulV2, op.BatchMatMulV3)),
 ):
-    for name, operands in ((left, (shared(op.Transpose(x, a)), y)), (right, (x, shared(op.Transpose(y, a))))):
-        RULES.rule(product(*operands, **{name: flag}), name="fold_transpose_into_product")(
-            partial(_flip, product, name)
-        )
+    for name, source, operands in (
+        (left, x, (shared(op.Transpose(x, a)), y)),
+        (right, y, (x, shared(op.Transpose(y, a)))),
+    ):
+        # TensorFlow transposes a constant once, as it loads it. With the flag set, each run takes several times as long.
+        for flag, where in ((True, ()), (False, computed(source))):
+            RULES.rule(product(*operands, **{name: flag}), where=where, name="fold_transpose_into_product")(
+                partial(_flip, product, name, flag)
+            )

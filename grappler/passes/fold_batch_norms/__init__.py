@@ -10,7 +10,7 @@ import numpy as np
 from grappler.graph.core import Edit, Graph
 from grappler.ops.groups import ADDS
 from grappler.passes.fold_batch_norms.chains import STEP_OPS, Chain, follow_chain
-from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer, is_grouped
+from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer, fuses_badly
 from grappler.rewrite.context import Context
 from grappler.rewrite.replacements import MAX_GROWTH_BYTES
 from grappler.schema.dtypes import Array
@@ -101,7 +101,7 @@ def _fold(edit: Edit, context: Context, chain: Chain, new_filter: int) -> None:
 
 def _make_bias_add(edit: Edit, context: Context, chain: Chain) -> None:
     """Add(layer, bias) => BiasAdd(layer, bias), which is exact. Later additions are not regrouped with it."""
-    if not chain.steps or edit.op((first := chain.steps[0]).node) not in ADDS or is_grouped(edit, chain.layer):
+    if not chain.steps or edit.op((first := chain.steps[0]).node) not in ADDS or fuses_badly(edit, chain.layer):
         return
     if first.shift is not None and first.shift.shape == (chain.layer.n_channels,):
         _add_bias(edit, chain.layer, [first.node], first.shift)
@@ -112,7 +112,7 @@ def _make_bias_add(edit: Edit, context: Context, chain: Chain) -> None:
 def _add_bias(edit: Edit, layer: Layer, nodes: list[int], bias: Array) -> None:
     """The last of the nodes becomes one addition that stands for them all."""
     dtype, n_later_axes = edit.attrs(layer.node)["T"], layer.rank - 1 - layer.channel_axis
-    if is_grouped(edit, layer):  # without oneDNN, TensorFlow would fuse a BiasAdd into a kernel that has no groups
+    if fuses_badly(edit, layer):
         kind, bias = edit.catalog.kind("Add", T=dtype), bias.reshape(-1, *[1] * n_later_axes)
     else:
         kind = edit.catalog.kind("BiasAdd", T=dtype, **({"data_format": b"NCHW"} if n_later_axes else {}))

@@ -63,8 +63,13 @@ def find_layer(edit: Edit, node: int) -> Layer | None:
     return layer
 
 
-def is_grouped(edit: Edit, layer: Layer) -> bool:
-    """Whether it is known to be a convolution whose filter takes only some of the channels at a time."""
+def fuses_badly(edit: Edit, layer: Layer) -> bool:
+    """Without oneDNN, the kernel that TensorFlow makes of a layer and its BiasAdd does not suit all layers.
+
+    It fails for a convolution with groups, and is several times slower for one row and transposed weights.
+    """
+    if edit.attrs(layer.node).get("transpose_b"):
+        return True
     shape = edit.shape(edit.input(layer.node, 0)) if edit.op(layer.node) == "Conv2D" else None
     if shape is None or len(shape) != layer.filter.ndim:
         return False
