@@ -58,8 +58,8 @@ def older_layer_norm(x):
     return tf.nn.batch_normalization(x, mean, variance, weights(8), weights(8, seed=1), 1e-12)
 
 
-def fused_layer_norm(m, width=4, scale=1.0):
-    x = m.input("b", "t", 2, 4)
+def fused_layer_norm(m, width=4, scale=1.0, length="t"):
+    x = m.input("b", length, 2, 4)
     n = tf.size(x) // width
     rows = tf.reshape(x, [1, -1, width, 1])
     normalized, _, _ = v1.nn.fused_batch_norm(rows, tf.fill([n], scale), tf.fill([n], 0.0), data_format="NCHW")
@@ -161,6 +161,7 @@ CASES = {
             lambda m: bias_add(tf.reshape(unflattened(m), [-1, 2, 4]), weights(4)),
             lambda m: bias_add(tf.reshape(m.input(8, 4) @ weights(4, 8), [1, 8, 8]), weights(8), "NCW"),
             lambda m: [bias_add(y := unflattened(m), weights(8)), y],
+            lambda m: tf.reshape(tf.matmul(m.input("b", 4), m.input(8, 4), False, True), [1, -1, 8]) + weights(8),
         ],
     ),
     "activate_before_reshape": (
@@ -199,7 +200,7 @@ CASES = {
         ],
     ),
     "write_out_layer_norm": (
-        [fused_layer_norm],
+        [fused_layer_norm, lambda m: fused_layer_norm(m, length=3)],
         [lambda m: fused_layer_norm(m, width=8), lambda m: fused_layer_norm(m, scale=2.0)],
     ),
     "broadcast_colors_by_lines": (
@@ -241,7 +242,7 @@ CASES = {
         [lambda m: tf.einsum("btd,dnh->btnh", m.input("b", "t", 64), weights(64, 4, 16))],
     ),
     "store_tied_weights_twice": (
-        [lambda m: tied(m, lambda x, table: tf.einsum("btc,cv->vbt", x, tf.transpose(table)))],
+        [lambda m: tied(m, lambda x, table: x @ tf.transpose(table))],
         [lambda m: tied(m, lambda x, table: [x, tf.transpose(table)])],
     ),
     "drop_wrap_of_negative_ids": (

@@ -34,7 +34,7 @@ for product, (left, right) in (
         (left, x, (shared(op.Transpose(x, a)), y)),
         (right, y, (x, shared(op.Transpose(y, a)))),
     ):
-        # TensorFlow transposes a constant once, as it loads it. With the flag set, each run takes several times as long.
+        # TensorFlow transposes a constant once, as it loads it. With the flag set, each run is several times slower.
         for flag, where in ((True, ()), (False, computed(source))):
             RULES.rule(product(*operands, **{name: flag}), where=where, name="fold_transpose_into_product")(
                 partial(_flip, product, name, flag)

@@ -53,7 +53,7 @@ def _flatten_einsum(equation: bytes, x_shape: PlainShape, y_shape: PlainShape) -
     return _flattened(x_shape, y_shape, right != plain) if right in (plain, plain[::-1]) else None
 
 
-product = op.MatMul(x, y, transpose_b=is_transposed)
+product = op.MatMul(x, y, transpose_b=False)  # with transposed weights, the fused kernel is slower
 unflattened = op.Reshape(product, sizes)
 
 
@@ -61,10 +61,8 @@ unflattened = op.Reshape(product, sizes)
     any_of(op.BiasAdd(unflattened, bias, data_format="NHWC"), unflattened + bias),
     where=same_shape(unflattened, RESULT) & dtype(x, WIDE_FLOATS),
 )
-def add_bias_before_reshape(
-    y_shape: PlainShape, is_transposed: bool, bias_shape: PlainShape, result_shape: PlainShape
-) -> Answer:
-    n_outputs = y_shape[not is_transposed] if y_shape and len(y_shape) == 2 else None
+def add_bias_before_reshape(y_shape: PlainShape, bias_shape: PlainShape, result_shape: PlainShape) -> Answer:
+    n_outputs = y_shape[1] if y_shape and len(y_shape) == 2 else None
     if n_outputs is None or not result_shape or not bias_shape == result_shape[-1:] == (n_outputs,):
         return Decline("it does not add one number to each column of the product")
     return op.Reshape(op.BiasAdd(product, bias), sizes)

@@ -4,7 +4,7 @@ All that is written here goes on to scale the centered values that it has square
 for oneDNN's layer norm, which it would run with an epsilon of 0.001, whatever the graph says.
 """
 
-from grappler.rewrite.language import RESULT, Decline, any_of, constants, dtype, op, same_shape, shared, tensors
+from grappler.rewrite.language import Decline, any_of, constants, dtype, op, shared, tensors
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.values import PlainShape
 from grappler.schema.dtypes import FLOAT, Array
@@ -39,10 +39,10 @@ by_channel = any_of(
 )
 
 
-@RULES.rule(op.Reshape(by_channel, y), where=dtype(x, FLOAT) & same_shape(x, RESULT))
+@RULES.rule(op.Reshape(by_channel, y), where=dtype(x, FLOAT))
 def write_out_layer_norm(sizes: Array, epsilon: float, x_shape: PlainShape) -> Answer:
     """That kernel transposes its input twice."""
     if not x_shape or sizes.shape != (4,) or (sizes[0], *sizes[2:]) != (1, x_shape[-1], 1):
         return Decline("it does not normalize just the last axis")
     deviations = x - op.Mean(x, last := [len(x_shape) - 1], keep_dims=True)
-    return deviations * op.Rsqrt(op.Mean(op.Square(deviations), last, keep_dims=True) + epsilon)
+    return op.Reshape(deviations * op.Rsqrt(op.Mean(op.Square(deviations), last, keep_dims=True) + epsilon), y)
