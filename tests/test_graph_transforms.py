@@ -69,6 +69,7 @@ def test_syntax():
         ("set_device(device=a, device=b)", "takes one value"),
         ("fold_constants(ignore_errors=yes)", "true or false"),
         ("rename_node(old_node_name=rellu, new_node_name=y)", "did you mean 'relu'"),
+        ("rename_node(old_node_name=RELLU, new_node_name=y)", "did you mean 'relu'"),
         ("rename_node(old_node_name=relu, new_node_name=x)", "is taken"),
         ("rename_node(old_node_name=relu, new_node_name=y:0)", "no name that TensorFlow takes"),
         ("strip_unused_nodes(type=flaot)", "did you mean 'float'"),

@@ -147,6 +147,9 @@ def _remarks(command: Command, needs: Needs) -> Iterator[str]:
         yield "no checkpoint was found; to freeze the model, add --freeze --checkpoint PATH and write a .pb"
     if "fetch" in needs.ends and "fetch" in command.options:
         yield "--fetch is a guess: check it against the likely outputs"
+    for part, whole in needs.shares.items():
+        if part in command.options.get("cut_at", ()):
+            yield f"{part} is one tower's share of {whole}: feed it the whole batch"
     if "freeze" in command.options:
         for name in sorted(needs.serving.keys() & {"inference", "ema"} - command.options.keys()):
             yield f"the model may need --{name} too"

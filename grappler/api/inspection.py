@@ -19,6 +19,7 @@ from grappler.formats.reading import blaming, select_meta_graphs
 from grappler.functions.module import Module
 from grappler.graph.attributes import shape_of_proto
 from grappler.graph.core import Tensor
+from grappler.graph.names import suggest
 from grappler.ops.traits import INPUTS, VARIABLES
 from grappler.program import signatures
 from grappler.program.costs import list_nodes, summarize_costs
@@ -83,7 +84,7 @@ def _describe(program: Program, shapes: Mapping[str, Any], glob: str | None) -> 
 
         change_inputs(program, (), {}, shapes, Context(program.module, Settings(), Trace(notes=program.file.notes)))
     if glob is not None:
-        summary["node_list"] = _list_nodes(program.module, glob)
+        summary["node_list"] = _list_nodes(program.module, glob, program.file.notes)
     outline = Outline(program)
     return summary | {
         "likely_inputs": [
@@ -94,12 +95,21 @@ def _describe(program: Program, shapes: Mapping[str, Any], glob: str | None) -> 
     }, outline
 
 
-def _list_nodes(module: Module, glob: str) -> list[dict[str, Any]]:
+def _list_nodes(module: Module, glob: str, notes: list[str]) -> list[dict[str, Any]]:
     rows = list_nodes(module)
     matching = [row for row in islice(rows, MAX_LISTED_NODES) if fnmatchcase(row["name"], glob)]
     if next(rows, None) is not None:
         raise InputError(f"with its calls written out, the model has more than {MAX_LISTED_NODES:,} nodes to list")
+    if not matching:
+        notes.append(f"no node's name matches {glob!r}{_hint_at_glob(module, glob)}")
     return matching
+
+
+def _hint_at_glob(module: Module, glob: str) -> str:
+    names, wider = [row["name"] for row in list_nodes(module)], f"*{glob.strip('*')}*"
+    if n_matches := sum(fnmatchcase(name, wider) for name in names):
+        return f"; a glob must match the whole name, and {wider!r} matches {n_matches:,}"
+    return suggest(glob.strip("*"), names)
 
 
 def _type_of(outline: Outline, tensor: Tensor) -> dict[str, Any]:

@@ -7,9 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from grappler.api.outline import PIPELINE, Outline
+from grappler.api.options import Options
+from grappler.api.outline import PIPELINE, TOWER, Outline
+from grappler.api.planning import make_plan
+from grappler.api.steps import prepare
 from grappler.deploy.averages import has_moving_averages
 from grappler.deploy.devices import foreign_devices
+from grappler.deploy.inference import make_inference_model
 from grappler.errors import InputError
 from grappler.formats import prefixes
 from grappler.formats.folders import default_checkpoint
@@ -17,6 +21,9 @@ from grappler.graph.kinds import Kind
 from grappler.ops.groups import CHANNELS_FIRST, FUSED_BATCH_NORMS
 from grappler.ops.traits import VARIABLES, op_set
 from grappler.program import collections
+from grappler.program.program import Program
+from grappler.program.roles import Roles
+from grappler.rewrite.context import Context
 
 MAX_TRIED_NODES, MAX_TRIED_BYTES = 25_000, 128 << 20
 
@@ -93,7 +100,7 @@ class Needs:
     @cached_property
     def ends(self) -> dict[str, Any]:
         outline = self._outline
-        cuts = [entry.name for entry in outline.inputs if entry.role == PIPELINE]
+        cuts = [entry.name for entry in outline.inputs if entry.role in (PIPELINE, TOWER)]
         options = {"fetch": () if outline.names_outputs else outline.guess.together, "cut_at": cuts}
         # The options part their names at commas, and trim them.
         return {
@@ -104,16 +111,45 @@ class Needs:
 
     @cached_property
     def serving(self) -> dict[str, Any]:
-        nodes = self._nodes
-        norms = nodes.with_ops(FUSED_BATCH_NORMS) & self._needed
-        norms = nodes.by_kind(norms, lambda kind: kind.attrs.get("is_training"))
         options = {
-            "inference": bool(self._outline.learning_phases) or bool(norms.any()) or self._runs(_SIGNS_OF_TRAINING),
+            "inference": self._shows_training() or self._is_changed_by_inference(),
             "ema": self._has_averages(),
             "clear_devices": bool(foreign_devices(self._program.module)),
             "layout": "NHWC" if self._has_channels_first() else None,
         }
         return {name: value for name, value in options.items() if value}
+
+    @property
+    def shares(self) -> dict[str, str]:
+        """The cuts that are one tower's share of a batch, each with the name of the whole."""
+        name = self._outline.graph.name
+        return {
+            f"{name(part[0])}:{part[1]}": f"{name(whole[0])}:{whole[1]}" for part, whole in self._outline.shares.items()
+        }
+
+    def _shows_training(self) -> bool:
+        nodes = self._nodes
+        norms = nodes.with_ops(FUSED_BATCH_NORMS) & self._needed
+        norms = nodes.by_kind(norms, lambda kind: kind.attrs.get("is_training"))
+        return bool(self._outline.learning_phases) or bool(norms.any()) or self._runs(_SIGNS_OF_TRAINING)
+
+    def _is_changed_by_inference(self) -> bool:
+        """Takes the step on a copy, for what no single op gives away, such as a batch norm made of arithmetic."""
+        if not (outputs := self._outline.output_names):
+            return False
+        try:
+            options = Options.of(self.ends | {"fetch": outputs})
+            plan, file = make_plan(options, []), replace(self._program.file, notes=[])
+            program = Program.load(file, self._program.source, Roles([*outputs]))
+            context = Context(program.module, plan.settings)
+            prepare(program, options, plan, context)
+        except InputError:
+            return False
+        try:
+            make_inference_model(program, plan, context)
+        except InputError:  # it has found something that it cannot turn off
+            return True
+        return program.inference is not None and any(program.inference)
 
     def _has_averages(self) -> bool:
         with suppress(InputError):  # freezing will say what is wrong with the checkpoint

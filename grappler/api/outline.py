@@ -11,8 +11,9 @@ from grappler.ops.traits import INPUTS
 from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import signatures
-from grappler.program.anatomy import BATCH_READERS, Anatomy
+from grappler.program.anatomy import Anatomy
 from grappler.program.columns import Mask
+from grappler.program.entrances import pipeline_ends, tower_shares
 from grappler.program.guesses import Guess, guess_outputs
 from grappler.program.phases import LearningPhase, find_learning_phases
 from grappler.program.program import Program
@@ -21,7 +22,7 @@ from grappler.rewrite.context import Context, Settings
 from grappler_core import queries
 from grappler_core.flags import FETCHABLE
 
-DATA, PIPELINE, LEARNING_PHASE = "data", "pipeline", "learning phase"
+DATA, PIPELINE, TOWER, LEARNING_PHASE = "data", "pipeline", "tower", "learning phase"
 
 
 class LikelyInput(NamedTuple):
@@ -53,16 +54,39 @@ class Outline:
     def guess(self) -> Guess:
         return guess_outputs(self.anatomy)
 
+    @property
+    def output_names(self) -> list[str]:
+        return self._named or self.guess.together
+
     @cached_property
     def outputs(self) -> list[int]:
-        return find_nodes(self.graph, self._named or self.guess.together)
+        return find_nodes(self.graph, self.output_names)
+
+    @cached_property
+    def _pipeline_ends(self) -> Mask:
+        return pipeline_ends(self.anatomy)
+
+    @cached_property
+    def _after_pipelines(self) -> Mask:
+        return self._needed_after(self._pipeline_ends)
+
+    @cached_property
+    def shares(self) -> dict[Tensor, Tensor]:
+        """If the guessed outputs are one tower's: its share of each batch, and the whole of that."""
+        return {} if self._named else tower_shares(self.anatomy, self._after_pipelines & ~self._pipeline_ends)
+
+    @cached_property
+    def _cut_off(self) -> Mask:
+        return self._pipeline_ends | self.anatomy.columns.mask(node for node, _ in self.shares)
 
     @cached_property
     def needed(self) -> Mask:
-        """What the outputs need, once the input pipelines are cut off."""
+        """What the outputs need, once the input pipelines and the splits among towers are cut off."""
+        return self._needed_after(self._cut_off) if self.shares else self._after_pipelines
+
+    def _needed_after(self, ends: Mask) -> Mask:
         nodes = self.anatomy.columns
-        paths = queries.Paths(self.graph, ~nodes.with_ops(BATCH_READERS)[nodes.consumers])
-        return paths.before(nodes.mask(self.outputs))
+        return queries.Paths(self.graph, ~ends[nodes.consumers]).before(nodes.mask(self.outputs))
 
     @cached_property
     def learning_phases(self) -> list[LearningPhase]:
@@ -77,7 +101,9 @@ class Outline:
             LikelyInput(graph.name(node), LEARNING_PHASE if graph.name(node) in phases else DATA, (node, 0))
             for node in np.flatnonzero(nodes.with_ops(INPUTS) & self.needed).tolist()
         ]
-        edges = nodes.with_ops(BATCH_READERS)[nodes.producers] & self.needed[nodes.consumers] & (nodes.ports >= 0)
+        readers = self.needed & ~self._cut_off
+        edges = self._cut_off[nodes.producers] & readers[nodes.consumers] & (nodes.ports >= 0)
         for node, port in sorted(set(zip(nodes.producers[edges].tolist(), nodes.ports[edges].tolist(), strict=True))):
-            found.append(LikelyInput(f"{graph.name(node)}:{port}", PIPELINE, (node, port)))
+            role = PIPELINE if self._pipeline_ends[node] else TOWER
+            found.append(LikelyInput(f"{graph.name(node)}:{port}", role, (node, port)))
         return sorted(found, key=lambda entry: entry.role == LEARNING_PHASE)

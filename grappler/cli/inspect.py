@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from grappler.api.inspection import inspect
-from grappler.api.outline import LEARNING_PHASE, PIPELINE
+from grappler.api.outline import LEARNING_PHASE, PIPELINE, TOWER
 from grappler.cli.display import complain, print_advice, print_columns, print_table, say
 from grappler.cli.flags import option_flags
 from grappler.reports.data import cost_rows
@@ -52,6 +52,8 @@ def _print_meta_graph(summary: dict[str, Any]) -> None:
     for label, figure, remark in cost_rows(summary["costs"]):
         say(f"{label}: {figure} ({remark})" if remark else f"{label}: {figure}")
     if "node_list" in summary:
+        if not summary["node_list"]:
+            return
         say()
         headers = "name", "op", "dtype", "shape", "parameters", "FLOPs"
         print_columns(headers, map(_node_cells, summary["node_list"]), numeric=(4, 5))
@@ -71,7 +73,11 @@ def _print_meta_graph(summary: dict[str, Any]) -> None:
 
 
 def _describe_input(entry: dict[str, Any]) -> str:
-    remarks = {PIPELINE: " (of an input pipeline: cut here)", LEARNING_PHASE: " (learning phase)"}
+    remarks = {
+        PIPELINE: " (of an input pipeline: cut here)",
+        TOWER: " (one tower's share of the batch: cut here)",
+        LEARNING_PHASE: " (learning phase)",
+    }
     return f"{entry['name']}{remarks.get(entry['role'], '')}"
 
 

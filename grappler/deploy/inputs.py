@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from grappler.deploy.branch_cuts import guard_merges
 from grappler.deploy.contradictions import check_shapes
 from grappler.deploy.values import is_compatible, parse_shape, parse_value
 from grappler.errors import InputError
@@ -20,11 +21,12 @@ from grappler.passes.table import passes_named
 from grappler.program import signatures
 from grappler.program.program import Program
 from grappler.program.survey import json_shape
+from grappler.rewrite import views
 from grappler.rewrite.context import Context
 from grappler.schema import dtypes
 from grappler.wording import format_shape
 from grappler_core import ordering
-from grappler_core.flags import FETCHABLE, NAMED, NEXT_ITERATION
+from grappler_core.flags import FETCHABLE, NAMED, NEXT_ITERATION, SWITCH
 from grappler_core.prune import close_fanin
 
 
@@ -115,6 +117,14 @@ def _cut(program: Program, names: Sequence[str], context: Context) -> None:
     module = program.module
     if any(module.top.graph.find(node_name(name)) is None for name in names):  # it may be inside a call
         inline_calls(context)
+    graph = module.top.graph
+    tensors = [find_tensor(graph, name, "tensor to cut at") for name in names]
+    for name, (node, _) in zip(names, tensors, strict=True):
+        if _is_in_loop(graph, node):
+            raise InputError(f"cannot cut at {name!r}: it is inside a while loop")
+    if graph.has_any(SWITCH):
+        with _editing(program) as edit:
+            guard_merges(edit, views.Graph(graph, module.shapes.analyze), tensors)
     program.mark_roles()
     graph = module.top.graph
     facts = context.facts(graph)
@@ -124,8 +134,6 @@ def _cut(program: Program, names: Sequence[str], context: Context) -> None:
             dtype = graph.kind(node).output_type(port) or _type_read(edit, tensor)
             if dtype in (dtypes.INVALID, dtypes.RESOURCE):
                 raise InputError(f"cannot cut at {name!r}: it is no tensor that could be fed")
-            if _is_in_loop(graph, node):
-                raise InputError(f"cannot cut at {name!r}: it is inside a while loop")
             shape = json_shape(facts.of(tensor).shape)
             kind = edit.catalog.kind("Placeholder", dtype=dtype, shape=None if shape is None else tuple(shape))
             placeholder = edit.create(f"{graph.name(node)}_{port}", kind, [])

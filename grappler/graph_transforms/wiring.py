@@ -13,7 +13,8 @@ from grappler.schema.ops import registered_ops
 def rename_node(draft: Draft, old_node_name: str, new_node_name: str) -> None:
     nodes = draft.nodes()
     if old_node_name not in nodes:
-        raise InputError(f"unknown node {old_node_name!r}{suggest(old_node_name, nodes)}")
+        hint = suggest(old_node_name, nodes) or suggest(old_node_name.lower(), nodes)
+        raise InputError(f"unknown node {old_node_name!r}{hint}")
     if new_node_name in nodes:
         raise InputError(f"the name {new_node_name!r} is taken")
     if not NODE_NAME.fullmatch(new_node_name):

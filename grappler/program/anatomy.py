@@ -45,7 +45,7 @@ _LOSSES = op_set("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLog
 _COMPARISONS = op_set("Sub SquaredDifference Mul Equal NotEqual InTopK InTopKV2 Xlogy LogicalAnd")
 _LOGARITHMS = op_set("Log Log1p LogSoftmax")
 _CHOICES = op_set("ArgMin ArgMax NearestNeighbors")
-_DISTANCES = op_set("Square Abs L2Loss")
+_DISTANCES = op_set("Square Pow Abs L2Loss")
 # What a loss or a metric does to a prediction before comparing it.
 _PREPARATIONS = _LOGARITHMS | op_set("""Exp Neg Abs Square Softplus Select SelectV2 Minimum Maximum ClipByValue Round
     Cast ArgMax ArgMin TopKV2 Greater GreaterEqual Less LessEqual Sum Mean Max""")
@@ -234,6 +234,16 @@ class Anatomy:
         scored = values.before(self.scoring) & self._learned & ~self.scoring
         proper = values.before(scored & ~preparing, ~scored)
         return proper & ~values.read_by(proper)
+
+    @cached_property
+    def targets(self) -> Mask:
+        """What training reads though it updates no weights behind it, such as a teacher's answers."""
+        nodes, values = self.columns, self.values
+        _, updated = nodes.inputs_at(0, nodes.where_op(_UPDATES.search))
+        if not updated.size:
+            return nodes.mask()
+        learns = values.after(values.before(nodes.mask(updated)) & nodes.with_ops(VARIABLES))
+        return values.after(self.layers & values.before(self.backward), learns) & ~learns
 
     @cached_property
     def _in_sigmoid_loss(self) -> Mask:

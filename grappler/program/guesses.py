@@ -43,6 +43,7 @@ def guess_outputs(anatomy: Anatomy) -> Guess:
         return (
             not anatomy.generated[node],
             bool(scoring[node]),
+            bool(anatomy.targets[node]),
             -counts[layers[node]].sum(),
             bool(is_trained[layers[node]].any()),  # a tower for evaluation beats its twin
             not _gives_probabilities(graph, node),

@@ -103,3 +103,20 @@ def test_values_and_shapes_as_people_write_them():
     for text in ("1.5", "300"):
         with pytest.raises(ValueError, match="no int8 value"):
             parse_value(text, dtypes.INT8)
+
+
+@pytest.mark.parametrize("cuts", [["cond/a"], ["cond/a", "cond/cond/b"], ["cond/cond/b", "cond/cond/c", "cond/a"]])
+def test_a_cond_still_chooses_after_a_cut_in_its_branches(cuts):
+    with new_graph(control_flow_v2=False) as graph:
+        x, p, q = floats([3]), flag("p"), flag("q")
+        y = tf.cond(p, lambda: tf.sin(x, "a"), lambda: tf.cond(q, lambda: -tf.cos(x, "b"), lambda: tf.exp(x, "c")))
+        tf.identity(y, "out")
+    result = grappler.optimize(graph.as_graph_def(), fetch="out", cut_at=cuts).to_graph_def()
+    x, present = noise(3), {node.name for node in result.node if node.op == "Placeholder"}
+    values = {"cond/a": np.sin(x), "cond/cond/b": np.cos(x), "cond/cond/c": np.exp(x)}
+    values |= {name: noise(3, seed=seed) for seed, name in enumerate(cuts, 1)}
+    chosen = {(True, True): values["cond/a"], (True, False): values["cond/a"]}
+    chosen |= {(False, True): -values["cond/cond/b"], (False, False): values["cond/cond/c"]}
+    for (p, q), expected in chosen.items():
+        feed = {name: value for name, value in (values | {"x": x, "p": p, "q": q}).items() if name in present}
+        np.testing.assert_allclose(out(result, feed)[0], expected, rtol=1e-5)

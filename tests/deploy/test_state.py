@@ -199,3 +199,16 @@ def test_each_signature_has_its_own_pair(tmp_path):
     for load in (serve, call):
         answers = [{key: float(value) for key, value in each.items()} for each in load(tmp_path / "out", calls)]
         assert answers == [{"y": 8, "total_out": 8}, {"y": 14, "total_out": 7}]
+
+
+def test_a_keras_3_state_starts_from_the_copy_that_was_saved(tmp_path):
+    keras = pytest.importorskip("keras", minversion="3")
+    x, root = noise(2, 4, 3), tf.Module()
+    root.model = keras.Sequential([keras.Input(batch_shape=x.shape), keras.layers.GRU(3, stateful=True)])
+    root.model(x)
+    root.held = [variable.value for variable in root.model.weights]
+    step = tf.function(lambda x: {"y": root.model(x)}, input_signature=[tf.TensorSpec(x.shape, name="x")])
+    tf.saved_model.save(root, str(tmp_path), signatures=step)
+    expected = [np.array(root.model(x)) for _ in range(3)]
+    answers = run_with_state(grappler.optimize(tmp_path, state_as_io=True), [{"x": x}] * 3)
+    np.testing.assert_allclose(answers, expected, atol=1e-5)
