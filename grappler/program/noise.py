@@ -27,7 +27,7 @@ class Mask(NamedTuple):
     def has_one_chance(self) -> bool:
         """As far as is known. A sampler has a chance for each element, which the model computes."""
         scalars = Scalars()
-        return scalars.of(self.threshold) is not None or all(map(_may_be_setting, scalars.unknowns))
+        return scalars.of(self.threshold) is not None or all(map(may_be_setting, scalars.unknowns))
 
     def chance(self, scalars: Scalars) -> float | None:
         """That of a one."""
@@ -60,7 +60,7 @@ def find_masks(draw: Value) -> list[Mask]:
     return masks
 
 
-def _may_be_setting(value: Value) -> bool:
+def may_be_setting(value: Value) -> bool:
     if value.op in INPUTS:
         return value.kind.n_inputs is not None and value.activation.module.shapes.declared_shape(value.kind) in (
             None,

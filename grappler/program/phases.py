@@ -52,6 +52,17 @@ def find_phases_among(top: Activation, nodes: list[int], among: dtypes.Array | N
     ]
 
 
+def flag_that_stops(top: Activation, nodes: list[Value]) -> tuple[Value, float, Value] | None:
+    """(an input, a value of it, one of the nodes), if the node is in a branch that is not taken at just that value."""
+    inputs = (Value(top, node) for node in top.graph.with_ops(INPUTS) if _shape_of_setting(top, node) is not None)
+    for flag in filter(_is_flag, inputs):
+        off, on = (Scalars({flag: number}) for number in (0.0, 1.0))
+        for node in nodes:
+            if (stops := on.is_dead(node)) != off.is_dead(node):
+                return flag, float(stops), node
+    return None
+
+
 def _shape_of_setting(top: Activation, node: int) -> tuple[int, ...] | None:
     """None unless the input may hold a single number."""
     kind = top.graph.kind(node)

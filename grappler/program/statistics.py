@@ -15,10 +15,11 @@ INCREMENTS = op_set("AssignAdd AssignAddVariableOp")
 DECREMENTS = op_set("AssignSub AssignSubVariableOp")
 WRITES = ASSIGNS | INCREMENTS | DECREMENTS
 ROOTS = op_set("Rsqrt Sqrt")
+GIVEN_MOMENTS = {"BatchNormWithGlobalNormalization": 2, **dict.fromkeys(FUSED_BATCH_NORMS, 4)}  # the variance's slot
 
 _READS = RESHAPES | {"ReadVariableOp", "Assign", "AssignAdd", "AssignSub"}
-_REDUCTIONS = op_set("Mean Sum")
-_ARITHMETIC = ADDS | DIVISIONS | op_set("Sub Mul Square Pow Maximum Relu")
+_REDUCTIONS = op_set("Mean Sum Min Max")
+_ARITHMETIC = ADDS | DIVISIONS | op_set("Sub Mul DivNoNan Square Pow Sqrt Minimum Maximum Relu")
 _DEVIATIONS = op_set("Sub SquaredDifference Square Abs Cast")
 
 
@@ -86,6 +87,11 @@ def is_per_example(norm: Value) -> bool:
 
 def averaged_by(write: Value, scalars: Scalars) -> list[Value]:
     """The statistics that the write blends into its variable: one, or one for each tower."""
+    return [statistic for statistic in blended_in(write, scalars) if batch_behind(statistic)]
+
+
+def blended_in(write: Value, scalars: Scalars) -> list[Value]:
+    """What the write keeps a moving average of, be it a statistic or not. Its rate may be among them."""
     if (variable := variable_of(write.input(0))) is None:
         return []
     value = scalars.origin(write.input(1), {"Cast"})
@@ -95,8 +101,7 @@ def averaged_by(write: Value, scalars: Scalars) -> list[Value]:
         news = _blended(value, variable)
     else:  # a fused norm can do the blending itself
         news = [value] if _unscaled(value, scalars).op in FUSED_BATCH_NORMS else []
-    found = [statistic for new in news for statistic in _of_towers(new, scalars)]
-    return [statistic for statistic in found if batch_behind(statistic)]
+    return [part for new in news for part in _of_towers(new, scalars)]
 
 
 def _factors(value: Value) -> list[Value]:

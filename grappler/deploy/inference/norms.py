@@ -1,11 +1,14 @@
 """Makes batch norms that were built for training use their moving statistics, which their update ops point to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from grappler.deploy.inference import tracking
+from grappler.deploy.inference.reach import Reach
 from grappler.deploy.inference.surgery import Surgery
 from grappler.deploy.inference.writes import remove_write
 from grappler.graph.core import Edit, Tensor
@@ -13,15 +16,14 @@ from grappler.ops.dims import is_known, numbers
 from grappler.ops.facts import Shape
 from grappler.ops.groups import FUSED_BATCH_NORMS
 from grappler.ops.traits import ENTERS, VARIABLES
-from grappler.program import statistics
+from grappler.program import pooling, statistics
 from grappler.program.activations import CARRIERS, Activation, Value
 from grappler.program.noise import RESHAPES
 from grappler.program.scalars import Scalars
 from grappler.schema import dtypes
 from grappler_core import ordering
 
-_GIVEN_MOMENTS = {"BatchNormWithGlobalNormalization": 2, **dict.fromkeys(FUSED_BATCH_NORMS, 4)}  # the variance's slot
-NORM_OPS = statistics.ROOTS | frozenset(_GIVEN_MOMENTS)
+NORM_OPS = statistics.ROOTS | frozenset(statistics.GIVEN_MOMENTS)
 
 
 class OutOfReach(Exception):
@@ -42,7 +44,7 @@ class Norm(NamedTuple):
     @property
     def parameters(self) -> frozenset[Value]:
         """The variables of its scale or offset, which the towers of one layer share."""
-        if self.node.op in _GIVEN_MOMENTS:
+        if self.node.op in statistics.GIVEN_MOMENTS:
             operands = self.node.inputs[1:3] if self.node.op in FUSED_BATCH_NORMS else self.node.inputs[3:]
         else:
             operands = [node.input(1 - slot) for node, slot in self.node.readers() if node.op == "Mul"]
@@ -53,8 +55,8 @@ def norm_at(node: Value, scalars: Scalars) -> Norm | None:
     """If the node, one of NORM_OPS, normalizes by the statistics of its own batch."""
     if node.op in FUSED_BATCH_NORMS and node.attrs["is_training"]:
         return Norm(node, node._replace(port=2))
-    if node.op in _GIVEN_MOMENTS:
-        given = scalars.origin(node.input(_GIVEN_MOMENTS[node.op]), RESHAPES)
+    if node.op in statistics.GIVEN_MOMENTS:
+        given = scalars.origin(node.input(statistics.GIVEN_MOMENTS[node.op]), RESHAPES)
         return Norm(node, given) if statistics.is_variance(given) else None
     variance = statistics.variance_under(node, scalars)
     return Norm(node, variance) if variance else None
@@ -77,7 +79,7 @@ class _Averages:
     def __init__(self, top: Activation, scalars: Scalars) -> None:
         self.variables: dict[Value, set[Value]] = defaultdict(set)
         self.writes: dict[Value, list[Value]] = defaultdict(list)
-        debiased: dict[Value, Value] = {}
+        self.debiased: dict[Value, Value] = {}
         for write in top.find(statistics.WRITES):
             if (variable := statistics.variable_of(write.input(0))) is None:
                 continue
@@ -85,14 +87,14 @@ class _Averages:
             for statistic in found:
                 self.variables[statistic].add(variable)
             if biased := statistics.debiased_by(write):
-                debiased[biased] = variable
+                self.debiased[biased] = variable
             if found or biased:
                 self.writes[variable].append(write)
         self._by_batch: dict[Value | None, list[Value]] = defaultdict(list)
         for statistic, variables in self.variables.items():
-            self.variables[statistic] = {debiased.get(variable, variable) for variable in variables}
+            self.variables[statistic] = {self.debiased.get(variable, variable) for variable in variables}
             self._by_batch[statistics.batch_behind(statistic)].append(statistic)
-        for biased, variable in debiased.items():
+        for biased, variable in self.debiased.items():
             self.writes[variable] += self.writes[biased]
 
     def mean_of(self, norm: Norm) -> Value | None:
@@ -116,13 +118,21 @@ class _Averages:
         return {(first, second) for first in means for second in self.variables.get(norm.variance, ())}
 
 
-def use_moving_statistics(top: Activation, norms: list[Norm], scalars: Scalars, surgery: Surgery) -> None:
+def use_moving_statistics(
+    top: Activation, outputs: list[Value], norms: list[Norm], scalars: Scalars, surgery: Surgery
+) -> None:
+    """First for the norms of a known form, then for any other statistic that an update op takes."""
     averages = _Averages(top, scalars)
+    settled: set[Value] = set()  # statistics, and the writes that follow them
+    unpaired = []
     for norm in norms:
-        if surgery.is_kept(norm.node):
-            continue
         pairs = averages.pairs(norm) or set(_pairs_of_twins(norm, averages, scalars))
         mean = averages.mean_of(norm)
+        if pairs or surgery.is_kept(norm.node):
+            settled.update(filter(None, (mean, norm.variance)))
+            settled.update(write for pair in pairs for variable in pair for write in averages.writes[variable])
+        if surgery.is_kept(norm.node):
+            continue
         if len(pairs) > 1:
             surgery.refuse(norm.node, "several moving averages follow its statistics")
         elif pairs and mean:
@@ -139,7 +149,41 @@ def use_moving_statistics(top: Activation, norms: list[Norm], scalars: Scalars, 
             _rewrite_fused(norm.node, None, averages, surgery)
             surgery.rewritten.append(norm.node.name)
         elif is_batch_norm(norm):
-            surgery.refuse(norm.node, "it normalizes by its batch, and no update op leads to its moving statistics")
+            unpaired.append(norm)
+    writes = [w for w in top.find(statistics.WRITES) if w not in settled and tracking.takes_statistics(w, scalars)]
+    if writes:
+        tracked = tracking.find_tracked(writes, Reach(outputs, scalars, ends=writes), scalars)
+        if tracked := [entry for entry in tracked if entry.statistic not in settled]:
+            left = Reach(outputs, scalars, ends=[*writes, *settled, *(entry.statistic for entry in tracked)])
+            unpaired = [norm for norm in unpaired if norm.variance in left]
+            pools = [pool for pool in top.find(pooling.POOLS) if pool in left and pooling.spans_batch(pool)]
+            _rewrite_tracked(tracked, pools, averages, surgery)
+    for norm in unpaired:
+        surgery.refuse(norm.node, "it normalizes by its batch, and no update op keeps plain averages of its statistics")
+
+
+def _rewrite_tracked(
+    tracked: list[tracking.Tracked], untracked: list[Value], averages: _Averages, surgery: Surgery
+) -> None:
+    """The statistics of one batch change together or not at all. `untracked` are those that no update op takes."""
+    batches = {entry.batch for entry in tracked}
+    doubts = [(entry.statistic, entry.batch, entry.doubt) for entry in tracked]
+    for pool in untracked:
+        if (batch := pooling.pooled_by(pool)) in batches:
+            doubts.append((pool, batch, "another statistic of its batch has a moving average, and it has none"))
+    kept = {batch for node, batch, _ in doubts if surgery.is_kept(node)}
+    for node, batch, doubt in doubts:
+        if doubt and batch not in kept:
+            surgery.refuse(node, doubt)
+            kept.add(batch)
+    for statistic, batch, (variable, *_), writes, _ in tracked:
+        if batch not in kept:
+            variable = averages.debiased.get(variable, variable)
+            averages.writes[variable] += writes
+            _rewrite_statistic(statistic, variable, averages, surgery)
+            for write in averages.writes[variable]:
+                remove_write(write, surgery)
+            surgery.rewritten.append(statistic.name)
 
 
 def _pairs_of_twins(norm: Norm, averages: _Averages, scalars: Scalars) -> Iterator[tuple[Value, Value]]:
@@ -176,7 +220,8 @@ def _rewrite_statistic(statistic: Value, variable: Value, averages: _Averages, s
 def _shape_of(statistic: Value, stored: Shape) -> Shape:
     """A statistic may still have the axes that were reduced, where its variable has not."""
     if is_known(shape := statistic.activation.links.shape(statistic.tensor)):
-        return shape
+        has_groups = is_known(stored) and math.prod(numbers(shape)) != math.prod(numbers(stored))
+        return stored if has_groups else shape
     reduction = next(statistics.reductions_behind(statistic, {"Cast"}), None)
     if stored is None or not is_known(stored) or reduction is None or not reduction.attrs["keep_dims"]:
         return stored

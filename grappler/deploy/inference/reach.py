@@ -14,14 +14,15 @@ _TURNS = ARGUMENT | IDENTITY_N | USES_FUNCTION
 class Reach:
     """Control inputs are not followed: what only they lead to gives no output its value."""
 
-    def __init__(self, outputs: Iterable[Value], scalars: Scalars) -> None:
+    def __init__(self, outputs: Iterable[Value], scalars: Scalars, ends: Iterable[Value] = ()) -> None:
+        """`ends` are left out, with all that only they lead to."""
         self._scalars = scalars
         self._nodes: set[tuple[Activation, int]] = set()
-        self._seen: set[tuple[Activation, int, int]] = set()
+        self._seen: set[tuple[Activation, int, int]] = set(ends)
         self.add(outputs)
 
-    def __contains__(self, value: Value) -> bool:
-        return value[:2] in self._nodes
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and value[:2] in self._nodes
 
     def add(self, values: Iterable[Value]) -> None:
         stack: list[tuple[Activation, int, int]] = list(values)

@@ -5,13 +5,14 @@ from collections import defaultdict
 import numpy as np
 
 from grappler.deploy.inference import dropout, norms, writes
+from grappler.deploy.inference.notes import advise_binding
 from grappler.deploy.inference.reach import Reach
 from grappler.deploy.inference.surgery import Surgery
 from grappler.errors import InputError
 from grappler.functions.body import Scope
 from grappler.graph.names import node_name, split_name
 from grappler.ops.traits import IFS, VARIABLES
-from grappler.program import noise
+from grappler.program import noise, pooling
 from grappler.program.activations import MAX_ACTIVATIONS, MAX_NESTING, SELECTS, Activation, Value
 from grappler.program.phases import LearningPhase
 from grappler.program.program import Program
@@ -58,7 +59,7 @@ class Snapshot:
     def stop_training(self, ours: list[LearningPhase], theirs: list[LearningPhase]) -> bool:
         """Rewrite what is fixed in training mode. Returns whether there was any."""
         scalars = self._assuming(theirs)
-        nodes = list(self.top.find(noise.DRAWS | norms.NORM_OPS, self.runs))
+        nodes = list(self.top.find(noise.DRAWS | norms.NORM_OPS | pooling.POOLS, self.runs))
         draws = [node for node in nodes if node.op in noise.DRAWS and not scalars.is_dead(node)]
         found = [norm for node in nodes if node.op in norms.NORM_OPS and (norm := norms.norm_at(node, scalars))]
         found = [norm for norm in found if not norms.is_layer_norm(norm) and not scalars.is_dead(norm.node)]
@@ -66,8 +67,9 @@ class Snapshot:
             reach = Reach(self._outputs, scalars)
             for draw in filter(reach.__contains__, draws):
                 dropout.remove_noise(draw, reach, scalars, self.surgery)
-            if found := [norm for norm in found if norm.node in reach]:
-                norms.use_moving_statistics(self.top, found, scalars, self.surgery)
+            found = [norm for norm in found if norm.node in reach]
+        if found or any(node.op in pooling.POOLS for node in nodes):
+            norms.use_moving_statistics(self.top, self._outputs, found, scalars, self.surgery)
         if ours:
             self._settle_choices_in_bodies(ours)
         return self._commit()
@@ -104,6 +106,7 @@ class Snapshot:
         may_train = any(scalars.of(flag) != at_inference for flag, at_inference in flags.items())
         holders = list(self.top.find(VARIABLES, self.runs))
         writes.remove_unread(running, draws, holders, reach, may_train, self.surgery)
-        if not theirs and (draw := next(filter(reach.__contains__, draws), None)):
-            notes.append(f"the model still draws random numbers at {draw.label}, which --inference left as it is")
+        if not theirs and (left := list(filter(reach.__contains__, draws))):
+            plain = f"the model still draws random numbers at {left[0].label}, which --inference left as it is"
+            notes.append(advise_binding(self.top, left) or plain)
         self._commit()

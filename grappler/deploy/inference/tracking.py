@@ -1,0 +1,81 @@
+"""Finds the statistics that both an output and a variable's update take, however the norm around them is spelt."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from grappler.deploy.inference.reach import Reach
+from grappler.program import pooling, statistics
+from grappler.program.activations import Value
+from grappler.program.noise import RESHAPES
+from grappler.program.scalars import Scalars
+
+TRIAL_SIZE = 7.0  # stands for a size that is known only at run time
+
+
+class Tracked(NamedTuple):
+    """A statistic that an output takes."""
+
+    statistic: Value
+    batch: Value  # what it is a statistic of
+    variables: list[Value]  # those that it is written into
+    writes: list[Value]
+    doubt: str  # why the variable cannot take its place; empty if it can
+
+
+def takes_statistics(write: Value, scalars: Scalars) -> bool:
+    return statistics.variable_of(write.input(0)) is not None and bool(pooling.pools_behind(write.input(1), scalars))
+
+
+def find_tracked(writes: Iterable[Value], reach: Reach, scalars: Scalars) -> list[Tracked]:
+    """`reach` ends at the writes, so what is in it gets to an output by another way."""
+    found: dict[Value, dict[Value, Value]] = defaultdict(dict)
+    for write in writes:
+        terms = pooling.terms_of(write.input(1), scalars, reach.__contains__)
+        # A gradient takes statistics too, but also much that no output does.
+        if (variable := statistics.variable_of(write.input(0))) and all(term in reach for term in terms):
+            for term in terms:
+                found[term][write] = variable
+    tracked = []
+    for statistic, written in found.items():
+        if not (pools := pooling.pools_behind(statistic, scalars)):
+            continue
+        variables, is_applied = list(dict.fromkeys(written.values())), pooling.is_applied(statistic, scalars, reach)
+        is_state = any(variable in reach for variable in variables)
+        # Each example's own statistic may be a pooling layer's result, or go into the state of a streaming model.
+        if not any(map(pooling.spans_batch, pools)) and (is_state or not is_applied):
+            continue
+        names = " and ".join(repr(variable.name) for variable in variables)
+        if len(variables) > 1:
+            doubt = f"several moving averages follow it, {names}"
+        elif not all(_averages(write, statistic, scalars) for write in written):
+            doubt = f"it goes into {names}, but not as a plain moving average"
+        else:
+            doubt = "" if is_applied else f"{names} is its moving average, but it normalizes nothing"
+        tracked.append(Tracked(statistic, pooling.pooled_by(pools[0]), variables, list(written), doubt))
+    return tracked
+
+
+def _averages(write: Value, statistic: Value, scalars: Scalars) -> bool:
+    return any(
+        new == statistic or _is_mean_of_groups(new, statistic, scalars) or _is_unbiased(new, statistic)
+        for new in statistics.blended_in(write, scalars)
+    )
+
+
+def _is_mean_of_groups(new: Value, statistic: Value, scalars: Scalars) -> bool:
+    """A ghost batch norm splits its batch, and has a statistic for each part."""
+    if new.op != "Mean" or not new.attrs["keep_dims"] or scalars.origin(new.input(0), RESHAPES) != statistic:
+        return False
+    return all(map(pooling.spans_batch, pooling.pools_behind(statistic, scalars)))
+
+
+def _is_unbiased(new: Value, statistic: Value) -> bool:
+    """Whether it is the variance times n / (n - 1), which is Bessel's correction."""
+    sizes = Scalars({statistic: 1.0})
+    sizes.of(new)
+    factor = Scalars({**dict.fromkeys(sizes.unknowns, TRIAL_SIZE), statistic: 1.0}).of(new)
+    if factor is None or not 1 <= factor <= 1.5 or not statistics.is_variance(statistic):
+        return False
+    return factor == 1 or math.isclose(factor, 1 + 1 / round(1 / (factor - 1)), rel_tol=1e-6)
