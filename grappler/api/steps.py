@@ -38,7 +38,7 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
         from grappler.deploy.inference import make_inference_model
 
         make_inference_model(program, plan, context)
-    if options.freeze:
+    if options.freeze and not program.new_checkpoint:  # one that `load` froze has a saver of ours already
         _freeze(program, options, plan, context)
     elif options.weights and not program.is_frozen and (program.file.is_saved_model or has_variables(program)):
         context.trace.notes.append("--weights stores constants, so the model is frozen as by --freeze")

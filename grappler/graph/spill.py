@@ -1,7 +1,6 @@
 """Keeps a model's large constants out of memory: they lie in mapped files, whose pages are handed back as we go."""
 
 import mmap
-import tempfile
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +61,8 @@ class _Segment:
     """Filled through the file and not the mapping, so that a full disk is an error and no signal."""
 
     def __init__(self, n_bytes: int) -> None:
+        import tempfile  # few runs need it
+
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._file.truncate(n_bytes)

@@ -72,6 +72,9 @@ def test_weights_share_the_saver_with_state_and_tables(tmp_path):
     assert stored_shapes(tmp_path / "out") == [[], [WIDTH, WIDTH], [20_000]]
     assert_serves_the_same(source, tmp_path / "out", CALLS)
 
+    for_serving(grappler.load(source, freeze=True), tmp_path)
+    assert_same(serve(source, CALLS), serve(tmp_path / "out", CALLS))
+
     with new_graph(), v1.Session() as session:  # what the saver writes, it restores
         saver = v1.train.Saver(saver_def=v1.saved_model.load(session, ["serve"], str(tmp_path / "out")).saver_def)
         saver.restore(session, saver.save(session, str(tmp_path / "again"), write_meta_graph=False))
