@@ -8,12 +8,12 @@ from functools import cached_property
 from grappler.deploy import initializers, objects
 from grappler.deploy.handles import HandleTracer
 from grappler.deploy.naming import name_after_keys
-from grappler.deploy.restoring import Restoration, find_restorations
+from grappler.deploy.restoring import Restoration
 from grappler.deploy.saver import add_saver, can_save
 from grappler.deploy.values import is_compatible
+from grappler.deploy.weights import open_checkpoint, restorations_of
 from grappler.errors import InputError
 from grappler.formats.checkpoint import Checkpoint, StoredTensor
-from grappler.formats.folders import default_checkpoint
 from grappler.functions.module import Module
 from grappler.graph.core import Edit, Graph
 from grappler.graph.names import node_name
@@ -36,7 +36,7 @@ MAX_NESTED_BRANCHES = 8  # that are settled before freezing decides what is stat
 
 def freeze(program: Program, plan: Plan, context: Context) -> None:
     """`plan` is that of the passes to come: calls are inlined first only if it would inline them."""
-    restorations = _restorations(program)
+    restorations = restorations_of(program, program.meta_graph)
     has_init_op = _keep_what_serves(program, restorations)
     program.mark_roles()
     first_passes = ("pruning", "function", "pruning") if plan.has("function") else ("pruning",)
@@ -74,22 +74,6 @@ def _may_write_in_a_branch(module: Module) -> bool:
 
 def _writes(op: str) -> bool:
     return any(word in op for word in ("Assign", "Scatter", "Apply", "Rng"))
-
-
-def _open_checkpoint(program: Program) -> Checkpoint:
-    prefix = program.checkpoint or default_checkpoint(program.file)
-    if prefix is None:
-        raise InputError("the model has variables, and --checkpoint does not say where their values are")
-    return Checkpoint(prefix)
-
-
-def _restorations(program: Program) -> dict[str, Restoration]:
-    meta_graph, graph = program.source.header, program.module.graph_read
-    if meta_graph.HasField("object_graph_def") and not any(s.restore_op_name for s in collections.savers(meta_graph)):
-        if not initializers.resource_nodes(graph):
-            return {}
-        return objects.restorations_of_objects(meta_graph, graph, _open_checkpoint(program))
-    return find_restorations(program.meta_graph, program.module)
 
 
 def _state_of(graph: Graph, node: int) -> State:
@@ -136,7 +120,7 @@ class _Freezer:
 
     @cached_property
     def _checkpoint(self) -> Checkpoint:
-        return _open_checkpoint(self._program)
+        return open_checkpoint(self._program)
 
     def run(self) -> None:
         edit, graph = self._edit, self._edit.graph

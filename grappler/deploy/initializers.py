@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Container
 
-import numpy as np
-
 from grappler.functions.calls import USES_FUNCTION
 from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
@@ -72,7 +70,7 @@ def _resources_behind(module: Module, resources: list[int], roots: list[int]) ->
     for function in post_order(callees, library.named_by_function):
         if function.body is not None:
             names.update(resource_name(function.body.graph, node) for node in resource_nodes(function.body.graph))
-    return names, bool((np.asarray(graph.node_flags)[needed > 0] & EFFECT).any())
+    return names, bool(needed[graph.having(EFFECT)].any())
 
 
 def trim_init_ops(meta_graph: Message, module: Module, outputs: list[int]) -> bool:

@@ -12,13 +12,13 @@ from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
 from grappler.graph.core import Edit, Graph
 from grappler.ops.traits import VARIABLES
+from grappler.program.object_graph import CHECKPOINT_KEY
 from grappler.program.resources import ANONYMOUS_TABLES, origin, resource_name
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, message_class
 from grappler_core.flags import FETCHABLE
 from grappler_core.prune import close_fanin
 
-_OBJECTS_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _TABLE_PARTS = ("-keys", "-values")
 
 
@@ -76,7 +76,7 @@ def _captured_resources(objects: Message, graph: Graph) -> Iterator[tuple[int, i
 
 def _keys_by_object(objects: Message, checkpoint: Checkpoint) -> dict[int, list[str]]:
     """The checkpoint has an object graph of its own. The two are matched by the names of their edges."""
-    data = checkpoint.read(_OBJECTS_KEY).data
+    data = checkpoint.read(CHECKPOINT_KEY).data
     try:
         saved = message_class("TrackableObjectGraph").FromString(data[0] if isinstance(data, list) and data else b"")
     except DecodeError as error:

@@ -7,6 +7,7 @@ from grappler.formats.checkpoint import Checkpoint
 from grappler.formats.folders import default_checkpoint
 from grappler.program import collections
 from grappler.program.program import Program
+from grappler.schema.messages import Message
 
 
 def open_checkpoint(program: Program) -> Checkpoint:
@@ -16,11 +17,11 @@ def open_checkpoint(program: Program) -> Checkpoint:
     return Checkpoint(prefix)
 
 
-def restorations_of(program: Program) -> dict[str, Restoration]:
-    """By resource name."""
+def restorations_of(program: Program, with_saver: Message | None = None) -> dict[str, Restoration]:
+    """By resource name. The saver is that of the MetaGraph as it was read, unless another is given."""
     meta_graph, graph = program.source.header, program.module.graph_read
     if not meta_graph.HasField("object_graph_def") or any(s.restore_op_name for s in collections.savers(meta_graph)):
-        return find_restorations(meta_graph, program.module)
+        return find_restorations(meta_graph if with_saver is None else with_saver, program.module)
     if not initializers.resource_nodes(graph):
         return {}
     return objects.restorations_of_objects(meta_graph, graph, open_checkpoint(program))

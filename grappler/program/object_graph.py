@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from grappler.schema.messages import Message
 
+CHECKPOINT_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"  # under which a checkpoint holds its own graph of objects
+
 _RESOURCE_FUNCTIONS = ("_create_resource", "_initialize", "_destroy_resource")
 
 

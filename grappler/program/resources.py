@@ -193,7 +193,7 @@ class Resources:
         if graph.op(node) not in _ASSIGNMENTS or len(inputs := graph.inputs(node)) != 2:
             return False
         reached = self._run_for([inputs[1][0]]) > 0
-        return not (np.asarray(graph.node_flags)[reached] & EFFECT).any() and not reached[list(self._own)].any()
+        return not reached[[*graph.having(EFFECT), *self._own]].any()
 
 
 def _made_by(graph: Graph) -> dict[int, Resource]:

@@ -11,11 +11,11 @@ from grappler.functions.calls import USES_FUNCTION
 from grappler.graph.core import Graph
 from grappler.graph.names import node_name
 from grappler.ops.traits import VARIABLES
+from grappler.program.object_graph import CHECKPOINT_KEY
 from grappler.program.program import Program
 from grappler_core.prune import close_fanin
 
 _RESTORE_OPS = frozenset({"RestoreV2", "RestoreSlice", "Restore"})  # the second input of each holds its keys
-_OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def has_variables(program: Program) -> bool:
@@ -46,8 +46,8 @@ def carried_files(program: Program, notes: list[str]) -> dict[Path, CarriedFile]
 
 def _weights(program: Program, notes: list[str]) -> dict[Path, CarriedFile]:
     keys = list(_restored_keys(program))
-    if program.meta_graph.HasField("object_graph_def") and has_variables(program) and _OBJECT_GRAPH_KEY not in keys:
-        keys.append(_OBJECT_GRAPH_KEY)  # tf.saved_model.load needs no saver, and starts from this
+    if program.meta_graph.HasField("object_graph_def") and has_variables(program) and CHECKPOINT_KEY not in keys:
+        keys.append(CHECKPOINT_KEY)  # tf.saved_model.load needs no saver, and starts from this
     if not (keys or has_variables(program) or program.file.is_saved_model):
         return {}
     prefix = program.checkpoint or folders.default_checkpoint(program.file)

@@ -11,6 +11,7 @@ from grappler.graph.attributes import shape_of_proto
 from grappler.graph.names import node_name, split_name
 from grappler.ops.traits import VARIABLES
 from grappler.program import collections
+from grappler.program.object_graph import CHECKPOINT_KEY
 from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
@@ -23,8 +24,6 @@ from grappler.verification.subject import Subject
 from grappler.wording import format_shape
 
 _Fault: TypeAlias = tuple[str, str]  # where, and what
-
-_OBJECTS_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def broken_promises(
@@ -75,7 +74,7 @@ def _is_frozen(original: Subject, optimized: Subject, request: Request) -> bool:
         return request.freeze or optimized.is_frozen
     if _count_variables(original) and not _count_variables(optimized):
         return True
-    return optimized.checkpoint is None or _OBJECTS_KEY not in Checkpoint(optimized.checkpoint)
+    return optimized.checkpoint is None or CHECKPOINT_KEY not in Checkpoint(optimized.checkpoint)
 
 
 def _lost_assets(original: Subject, optimized: Subject, calls: list[GraphCall]) -> Iterator[_Fault]:
