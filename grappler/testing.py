@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from grappler.errors import InputError
+from grappler.graph.names import suggest
 from grappler.schema.messages import Message
 from grappler.verification.graph_diff import differences
 from grappler.verification.runtime import unoptimized_session
@@ -62,6 +63,7 @@ def _look_up(graph: Any, name: str) -> Any:
     try:
         found = graph.as_graph_element(name.removeprefix("^"))
     except (KeyError, ValueError) as error:
-        raise InputError(f"the graph has no node or tensor {name!r}") from error
+        names = (operation.name for operation in graph.get_operations())
+        raise InputError(f"the graph has no node or tensor {name!r}{suggest(name, names)}") from error
     means_first_output = ":" not in name and not name.startswith("^") and found.outputs
     return found.outputs[0] if means_first_output else found

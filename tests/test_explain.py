@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import grappler
 from support.cli import run_cli
 from support.wiring import graph_def, node
 
@@ -49,3 +50,9 @@ def test_names_the_guard_or_the_rule(phrase, tmp_path):
 def test_unknown_node_suggests_near_names():
     status, _, stderr = run_cli("explain", EXAMPLE, "logit")
     assert status == 2 and "did you mean 'logits'" in stderr
+
+
+def test_unknown_function_suggests_near_names():
+    (function,) = grappler.load(EXAMPLE).functions
+    status, _, stderr = run_cli("explain", EXAMPLE, f"sub@{function[:-1]}")
+    assert status == 2 and f"did you mean {function!r}" in stderr

@@ -61,6 +61,8 @@ def _follow(model: Any, name: str, function: str, given: Options) -> Explanation
     module.library.load(module.functions_read)
     before = {"": module.top.graph} | {f.name: f.body.graph for f in module.functions_read if f.body}
     holders = [scope for scope, graph in before.items() if graph.find(name) is not None]
+    if function and function not in module.library.functions:
+        raise InputError(f"unknown function {function!r}{suggest(function, module.library.functions)}")
     if not function and len(holders) == 1:
         function = holders[0]
     trace = Trace(Subject(function, name))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from grappler.errors import InputError, RuleError
+from grappler.formats.paths import missing
 from grappler.passes.table import PASSES
 from grappler.rewrite.rule_set import RuleSet
 from grappler.rewrite.runner import RulePass, pass_of
@@ -30,7 +31,7 @@ def passes_of(rules: Iterable[object]) -> list[RulePass]:
 def _read(path: Path) -> list[RuleSet]:
     """This runs the file. Only the user ever names one, and a model never does."""
     if not path.is_file():
-        raise InputError(f"the file of rules {path} {'is no regular file' if path.exists() else 'does not exist'}")
+        raise InputError(f"the file of rules {path} is no regular file") if path.exists() else missing(path)
     try:
         with _RUNNING_A_FILE:
             names = runpy.run_path(str(path), run_name="grappler_rules")
