@@ -11,7 +11,7 @@ from grappler.rewrite.expressions import Expression
 from grappler.rewrite.language import Decline, op, same_shape
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Node, Tensor, is_private
-from grappler.schema.dtypes import INT32, Array
+from grappler.schema.dtypes import INT32, INT64, Array
 from grappler.targets.serving.layers.ids import bounds_of
 from grappler.targets.serving.layers.table import RULES
 
@@ -75,7 +75,7 @@ def _lookup(part: Tensor) -> _Lookup | None:
     if table.ndim != 2 or not 0 < table.nbytes <= MAX_JOINED_TABLE_BYTES or not ids.shape or len(ids.shape) > 2:
         return None
     n_ids = ids.shape[1] if len(ids.shape) == 2 else 1
-    if not n_ids or part.shape is None or part.shape[1] != n_ids * table.shape[1]:
+    if not n_ids or ids.dtype not in (INT32, INT64) or part.shape is None or part.shape[1] != n_ids * table.shape[1]:
         return None
     low, high = bounds_of(ids)  # an id past its own table must fail, and not read the next one
     return _Lookup(table, ids, n_ids) if low >= 0 and high < len(table) else None

@@ -11,7 +11,7 @@ from grappler.ops.traits import op_set
 from grappler.rewrite.views import Node, Tensor
 from grappler.schema import dtypes
 
-MAX_NODES_FOLLOWED = 256
+MAX_NODES_FOLLOWED = 128
 
 # By op, the inputs that the output's elements are taken from.
 _SOURCES = {

@@ -19,7 +19,7 @@ MIN_PIXELS = 1024
 
 
 def _by_lines(function: Op, colors: Array, x_shape: PlainShape) -> Answer:
-    """A broadcast over so few numbers uses no vector instructions. One over many pixels at a time does."""
+    """A broadcast over so few numbers is several times slower than one over many pixels at a time."""
     _, height, width, n_colors = x_shape or ()
     if not (height and width and n_colors) or not 1 < n_colors <= MAX_COLORS or height * width < MIN_PIXELS:
         return None
