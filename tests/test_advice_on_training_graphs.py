@@ -63,6 +63,13 @@ def test_a_batch_norm_of_plain_arithmetic_calls_for_inference():
     np.testing.assert_allclose(answer(words), X @ noise(4, 4) / 2 @ noise(4, 3), atol=1e-4)
 
 
+def test_so_does_a_keep_prob_with_a_default():
+    def build():
+        return loss_of(dense(v1.nn.dropout(floats([None, 4]), keep_prob=v1.placeholder_with_default(0.8, []))))
+
+    np.testing.assert_allclose(answer(advice_for(build)[1]), X @ noise(4, 3), atol=1e-5)
+
+
 def test_a_layer_norm_does_not():
     assert "--inference" not in advice_for(lambda: normalized(axis=1))[1]
 
