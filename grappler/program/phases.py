@@ -95,8 +95,12 @@ class _Search:
                 yield from ((unknown, number, Scalars(self._open | {unknown: number})) for number in (0.0, 1.0))
 
     def try_rate(self, mask: noise.Mask) -> None:
-        for candidate, number, scalars in self._trials(mask.threshold) if mask.has_one_chance else ():
-            if any(mask.chance(scalars) == dropping.keeps_at for dropping in noise.droppings(mask)):
+        if not mask.has_one_chance or not (droppings := noise.droppings(mask)):
+            return
+        # The forward pass comes first. The gradient of its Select applies the mask both ways round.
+        first = min(droppings, key=lambda use: (use.node.activation is not mask.value.activation, use.node.node))
+        for candidate, number, scalars in self._trials(mask.threshold):
+            if mask.chance(scalars) == first.keeps_at:
                 role = "flag" if _is_flag(candidate) else "keep_prob" if number else "rate"
                 self.found.setdefault(candidate, (number, role))
 

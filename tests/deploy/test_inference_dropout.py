@@ -246,3 +246,14 @@ def test_a_model_with_too_many_calls_is_refused(tmp_path, monkeypatch):
     path = save(lambda x, _: inner(inner(x)), True, tmp_path, v2=True)
     with pytest.raises(grappler.GrapplerError, match="follows at most"):
         freeze(path, inference=True)
+
+
+@pytest.mark.parametrize("keep", [lambda: v1.placeholder_with_default(0.8, [], "a"), KEEPS["keep_prob"], KEEPS["rate"]])
+@pytest.mark.parametrize("name", ["select", "dropped_first"])
+def test_gradients_do_not_turn_a_keep_prob_into_a_rate(name, keep, tmp_path):
+    def model(x, keep):
+        y = network(DROPOUTS[name])(x, keep)
+        tf.gradients(tf.square(y), v1.trainable_variables())
+        return y
+
+    check(model, keep, tmp_path)
