@@ -16,7 +16,7 @@ POOLS = op_set("Mean Sum Min Max Prod EuclideanNorm")
 _FORMULA_OPS = ADDS.union(
     DIVISIONS,
     op_set("""Sub Mul DivNoNan MulNoNan AddN BiasAdd Neg Abs Square SquaredDifference Pow Sqrt Rsqrt Reciprocal Inv
-    Exp Log Log1p Maximum Minimum Relu ClipByValue Transpose Pack ConcatV2"""),
+    Exp Log Log1p Floor FloorDiv Maximum Minimum Relu ClipByValue Transpose Pack ConcatV2"""),
 )
 _SIZES = op_set("Shape ShapeN Size Rank OnesLike ZerosLike")
 _PARTS = op_set("StridedSlice Slice Unpack GatherV2")
@@ -53,13 +53,17 @@ def _operands(node: Value) -> list[Value]:
 
 def pools_behind(value: Value, scalars: Scalars) -> list[Value]:
     """The reductions of the data that the value is a formula of. Empty if the data also enter it unreduced."""
-    terms = terms_of(value, scalars, _is_pool)
-    if not all(map(_is_pool, terms)):
+    terms = terms_of(value, scalars, is_pool)
+    if not all(map(is_pool, terms)):
         return []
-    return [pool for pool in terms if terms_of(pool, scalars, lambda _: False)]
+    return [pool for pool in terms if takes_data(pool, scalars)]
 
 
-def _is_pool(node: Value) -> bool:
+def takes_data(value: Value, scalars: Scalars) -> bool:
+    return bool(terms_of(value, scalars, lambda _: False))
+
+
+def is_pool(node: Value) -> bool:
     return node.op in POOLS
 
 
@@ -91,7 +95,7 @@ def is_applied(statistic: Value, scalars: Scalars, among: Container[Value] | Non
             if reader.op in statistics.GIVEN_MOMENTS:
                 return True
             if reader.op in _FORMULA_OPS or reader.op in CHOICES:
-                if not all(map(_is_pool, terms_of(reader, scalars, _is_pool))):
+                if not all(map(is_pool, terms_of(reader, scalars, is_pool))):
                     return True
                 queue.append(reader)
     return False

@@ -63,6 +63,15 @@ def legacy(**options):
     return model
 
 
+def scheduled(variable, value):
+    return v1.assign_sub(variable, tf.cos(weights("step")) * (variable - value))
+
+
+def contracted(x):
+    rows = tf.reshape(x, [-1, 5])
+    return [tf.einsum("nc,nc->c", rows, rows) / 24]
+
+
 SPELLINGS = {
     "power": norm(lambda x, m, v: (x - m) / (v + 1e-3) ** 0.5),
     "epsilon_outside": norm(lambda x, m, v: (x - m) / (tf.sqrt(v) + 1e-3)),
@@ -73,6 +82,8 @@ SPELLINGS = {
     "negative_axes": norm(measure=lambda x: tf.nn.moments(x, [-4, -3, -2])),
     "bessel": norm(updates=unbiased(batch_size)),
     "constant_bessel": norm(updates=unbiased(lambda: 24.0)),
+    "scheduled": norm(lambda x, m, _: x - m, updates=[scheduled]),
+    "blended": norm(lambda x, m, v: usual(x, m, 0.5 * v + 0.5 * weights("u", 5))),
     "ghost": legacy(virtual_batch_size=2),
     "synchronized": legacy(synchronized=True),
 }
@@ -103,6 +114,7 @@ DOUBTS = {
     "several moving averages": legacy(renorm=True),
     "not as a plain moving average": norm(updates=(decay, lambda variable, value: decay(variable, 3 * value))),
     "it has none": norm(lambda x, m, v: (x - m) / v**0.5, updates=[decay]),
+    "no statistic of a known kind": norm(lambda x, m, *_: x / m, contracted, [decay]),
     "normalizes nothing": norm(lambda x, m, _: m * 2, updates=[decay]),
 }
 
@@ -125,6 +137,17 @@ def test_an_average_that_only_watches_changes_nothing(tmp_path):
 
     check(model, True, tmp_path)
     assert not freeze(str(tmp_path / "model.meta"))[0].report["notes"]
+
+
+@pytest.mark.parametrize("measure", [lambda x: x[0, 0, 0], lambda x: tf.reduce_mean(x, [1, 2])])
+def test_the_average_that_a_streaming_model_reads_stays(measure, tmp_path):
+    def model(x, _):
+        own = measure(x)
+        state = weights("state", *[4, 5][-own.shape.rank :], resource=True)
+        return own + decay(state, own)
+
+    result = grappler.optimize(save(model, True, tmp_path), fetch="y", inference=True)
+    assert "AssignSubVariableOp" in result.report["ops_after"]
 
 
 @pytest.mark.parametrize("v2", [False, True])

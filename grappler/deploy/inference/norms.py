@@ -150,16 +150,24 @@ def use_moving_statistics(
             surgery.rewritten.append(norm.node.name)
         elif is_batch_norm(norm):
             unpaired.append(norm)
-    writes = [w for w in top.find(statistics.WRITES) if w not in settled and tracking.takes_statistics(w, scalars)]
-    if writes:
-        tracked = tracking.find_tracked(writes, Reach(outputs, scalars, ends=writes), scalars)
-        if tracked := [entry for entry in tracked if entry.statistic not in settled]:
+    others = (tracking.update_at(write, scalars) for write in top.find(statistics.WRITES) if write not in settled)
+    if updates := list(filter(None, others)):
+        writes = [update.write for update in updates if update.is_pooled]
+        reach = Reach(outputs, scalars, ends=writes)
+        if tracked := [new for new in tracking.find_tracked(updates, reach, scalars) if new.statistic not in settled]:
             left = Reach(outputs, scalars, ends=[*writes, *settled, *(entry.statistic for entry in tracked)])
-            unpaired = [norm for norm in unpaired if norm.variance in left]
+            unpaired = [norm for norm in unpaired if _still_measures(norm, left)]
             pools = [pool for pool in top.find(pooling.POOLS) if pool in left and pooling.spans_batch(pool)]
             _rewrite_tracked(tracked, pools, averages, surgery)
+        for tensor, variable in tracking.find_unexplained(updates, reach, scalars):
+            surgery.refuse(tensor, f"{variable.name!r} is its moving average, but it is no statistic of a known kind")
     for norm in unpaired:
         surgery.refuse(norm.node, "it normalizes by its batch, and no update op keeps plain averages of its statistics")
+
+
+def _still_measures(norm: Norm, reach: Reach) -> bool:
+    sources = [norm.variance] if norm.is_fused else statistics.reductions_behind(norm.variance)
+    return any(source in reach for source in sources)
 
 
 def _rewrite_tracked(

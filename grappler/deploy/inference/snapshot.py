@@ -12,7 +12,7 @@ from grappler.errors import InputError
 from grappler.functions.body import Scope
 from grappler.graph.names import node_name, split_name
 from grappler.ops.traits import IFS, VARIABLES
-from grappler.program import noise, pooling
+from grappler.program import noise
 from grappler.program.activations import MAX_ACTIVATIONS, MAX_NESTING, SELECTS, Activation, Value
 from grappler.program.phases import LearningPhase
 from grappler.program.program import Program
@@ -59,7 +59,7 @@ class Snapshot:
     def stop_training(self, ours: list[LearningPhase], theirs: list[LearningPhase]) -> bool:
         """Rewrite what is fixed in training mode. Returns whether there was any."""
         scalars = self._assuming(theirs)
-        nodes = list(self.top.find(noise.DRAWS | norms.NORM_OPS | pooling.POOLS, self.runs))
+        nodes = list(self.top.find(noise.DRAWS | norms.NORM_OPS, self.runs))
         draws = [node for node in nodes if node.op in noise.DRAWS and not scalars.is_dead(node)]
         found = [norm for node in nodes if node.op in norms.NORM_OPS and (norm := norms.norm_at(node, scalars))]
         found = [norm for norm in found if not norms.is_layer_norm(norm) and not scalars.is_dead(norm.node)]
@@ -68,8 +68,7 @@ class Snapshot:
             for draw in filter(reach.__contains__, draws):
                 dropout.remove_noise(draw, reach, scalars, self.surgery)
             found = [norm for norm in found if norm.node in reach]
-        if found or any(node.op in pooling.POOLS for node in nodes):
-            norms.use_moving_statistics(self.top, self._outputs, found, scalars, self.surgery)
+        norms.use_moving_statistics(self.top, self._outputs, found, scalars, self.surgery)
         if ours:
             self._settle_choices_in_bodies(ours)
         return self._commit()

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from grappler.deploy.inference.reach import Reach
+from grappler.ops.groups import FUSED_BATCH_NORMS
 from grappler.program import pooling, statistics
 from grappler.program.activations import Value
 from grappler.program.noise import RESHAPES
@@ -24,19 +25,43 @@ class Tracked(NamedTuple):
     doubt: str  # why the variable cannot take its place; empty if it can
 
 
-def takes_statistics(write: Value, scalars: Scalars) -> bool:
-    return statistics.variable_of(write.input(0)) is not None and bool(pooling.pools_behind(write.input(1), scalars))
+class Update(NamedTuple):
+    write: Value
+    variable: Value
+    news: list[Value]  # what it takes from the data
+    is_pooled: bool  # all of that is a formula of reductions
 
 
-def find_tracked(writes: Iterable[Value], reach: Reach, scalars: Scalars) -> list[Tracked]:
+def update_at(write: Value, scalars: Scalars) -> Update | None:
+    """If the write keeps a moving average of anything from the data, or stores a statistic in another way."""
+    if (variable := statistics.variable_of(write.input(0))) is None:
+        return None
+    blended = statistics.blended_in(write, scalars)
+    if pooled := [new for new in blended or [write.input(1)] if pooling.pools_behind(new, scalars)]:
+        return Update(write, variable, pooled, True)
+    others = [new for new in blended if new.op not in FUSED_BATCH_NORMS and pooling.takes_data(new, scalars)]
+    return Update(write, variable, others, False) if others else None
+
+
+def find_unexplained(updates: list[Update], reach: Reach, scalars: Scalars) -> Iterator[tuple[Value, Value]]:
+    """(tensor, variable), where an output takes a tensor that is no plain reduction, and not its moving average."""
+    for _, variable, news, is_pooled in updates:
+        for new in () if is_pooled or variable in reach else news:
+            terms = pooling.terms_of(new, scalars, lambda node: node in reach or pooling.is_pool(node))
+            if all(term in reach for term in terms):
+                yield from ((term, variable) for term in terms if pooling.takes_data(term, scalars))
+
+
+def find_tracked(updates: list[Update], reach: Reach, scalars: Scalars) -> list[Tracked]:
     """`reach` ends at the writes, so what is in it gets to an output by another way."""
     found: dict[Value, dict[Value, Value]] = defaultdict(dict)
-    for write in writes:
-        terms = pooling.terms_of(write.input(1), scalars, reach.__contains__)
-        # A gradient takes statistics too, but also much that no output does.
-        if (variable := statistics.variable_of(write.input(0))) and all(term in reach for term in terms):
-            for term in terms:
-                found[term][write] = variable
+    for write, variable, news, is_pooled in updates:
+        for new in news if is_pooled else ():
+            terms = pooling.terms_of(new, scalars, reach.__contains__)
+            # A gradient takes statistics too, but also much that no output does.
+            if all(term in reach for term in terms):
+                for term in terms:
+                    found[term][write] = variable
     tracked = []
     for statistic, written in found.items():
         if not (pools := pooling.pools_behind(statistic, scalars)):
