@@ -1,11 +1,12 @@
 """Models that once came out unloadable, or were refused although they work."""
 
+import keras
 import pytest
 import tensorflow as tf
 
 import grappler
-from support.graphs import floats, new_graph, noise, v1
-from support.saved_models import assert_serves_the_same
+from support.graphs import assert_same, floats, new_graph, noise, v1
+from support.saved_models import assert_serves_the_same, call, serve
 
 
 def outputs_differ_in_case(folder):
@@ -39,3 +40,13 @@ def test_a_table_of_a_model_that_was_loaded_and_saved_again(options, tmp_path):
     tf.saved_model.save(loaded, str(tmp_path / "in"), loaded.signatures)
     grappler.optimize(tmp_path / "in", **options).save(tmp_path / "out")
     assert_serves_the_same(tmp_path / "in", tmp_path / "out", [("serving_default", {"keys": ["fig", "yam"]})])
+
+
+def test_a_keras_3_model_that_was_saved_as_a_plain_module(tmp_path):
+    model = keras.Sequential([keras.Input([4]), keras.layers.Dense(3)])
+    signature = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec([None, 4], name="x")])
+    tf.saved_model.save(model, str(tmp_path / "in"), signature)
+    grappler.optimize(tmp_path / "in", freeze=True).save(tmp_path / "out")
+    calls = [("serving_default", {"x": noise(2, 4)})]
+    for load in (serve, call):
+        assert_same(model(noise(2, 4)), list(load(tmp_path / "out", calls)[0].values()), tolerance=1e-6)

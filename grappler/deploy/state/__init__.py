@@ -6,7 +6,6 @@ from functools import cached_property
 from grappler.deploy import initializers
 from grappler.deploy.handles import HandleTracer
 from grappler.deploy.naming import node_name_for
-from grappler.deploy.objects import restorations_of_objects
 from grappler.deploy.state.threader import Threader
 from grappler.deploy.weights import open_checkpoint, restorations_of
 from grappler.errors import InputError
@@ -133,10 +132,6 @@ class _Converter:
         """A constant for each variable that loading restores."""
         program, edit, constants = self._program, self.edit, {}
         restorations = restorations_of(program)
-        header, graph = program.source.header, program.module.graph_read
-        if header.HasField("object_graph_def") and not restorations.keys() >= set(self._nodes.values()):
-            # The saver of a Keras 3 model restores copies of its variables. The objects tell whose each value is.
-            restorations = restorations_of_objects(header, graph, open_checkpoint(program)) | restorations
         if names := [name for name in dict.fromkeys(self._nodes.values()) if name in restorations]:
             checkpoint = open_checkpoint(program)
             for name in names:
