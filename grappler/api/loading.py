@@ -52,7 +52,7 @@ def load_programs(model: Any, options: Options, plan: Plan) -> list[Program]:
     elif isinstance(model, GrapplerItem):
         programs = [_program_of_item(model, options, ops)]
     else:
-        file = read_model(model)
+        file = read_model(model, options.rewrites_weights)
         programs = [
             Program.load(
                 file, source, _roles_of(options), stays_trainable and can_be_fine_tuned(file, source.header), ops
@@ -69,7 +69,7 @@ def _roles_of(options: Options) -> Roles:
 
 
 def _program_of_item(item: GrapplerItem, options: Options, ops: Sequence[Message]) -> Program:
-    file = read_model(item.graph)
+    file = read_model(item.graph, options.rewrites_weights)
     roles = Roles([*item.fetch], fed_names(item), opaque=[item.save_op, item.restore_op]) + _roles_of(options)
     program = Program.load(file, file.meta_graphs[0], roles, not item.allow_non_differentiable_rewrites, ops)
     graph = program.module.top.graph
@@ -85,6 +85,7 @@ def _copy(program: Program, options: Options, stays_trainable: bool, ops: Sequen
     """Read anew from its bytes, as passes change a module in place."""
     program.file.check_unchanged()
     file = replace(program.file, notes=[*program.file.notes], mapped=[*program.file.mapped])
+    file.spares_memory |= options.rewrites_weights
     old, module = program.roles, program.module
     named = options.fetch or old.fetch, options.feed or old.feed, options.keep or old.keep, old.opaque
     roles = Roles(*map(list, named))

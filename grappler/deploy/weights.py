@@ -16,7 +16,7 @@ def open_checkpoint(program: Program) -> Checkpoint:
     prefix = program.checkpoint or default_checkpoint(program.file)
     if prefix is None:
         raise InputError("the model has variables, and --checkpoint does not say where their values are")
-    return Checkpoint(prefix)
+    return Checkpoint(prefix, program.file.spares_memory)
 
 
 def restorations_of(program: Program, with_saver: Message | None = None) -> dict[str, Restoration]:

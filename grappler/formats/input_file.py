@@ -14,6 +14,7 @@ from grappler.errors import InputError
 from grappler_core.wire import next_large_field
 
 MIN_MAPPED_BYTES = 128 << 20
+MIN_SPARINGLY_MAPPED_BYTES = 8 << 20  # for a run that spares memory
 MAX_PIPED_BYTES = 2 << 30
 STANDARD_INPUT = Path("<stdin>")
 _PIPED_PIECE_BYTES = 1 << 20
@@ -24,7 +25,7 @@ _MAX_FENCES = 4096  # each splits the mapping, and a process may have only so ma
 class InputFile:
     """A file's bytes. Reading a mapping whose file has shrunk kills the process: `check` first."""
 
-    def __init__(self, path: Path, may_be_pipe: bool = False) -> None:
+    def __init__(self, path: Path, may_be_pipe: bool = False, spares_memory: bool = False) -> None:
         """Opening a pipe waits for its writer, so allow one only where the user named it."""
         self.path = path
         self.permissions = 0o666  # at most these go to what is made of it
@@ -36,7 +37,7 @@ class InputFile:
                 self.data = self._drain(sys.stdin.buffer)
             elif stat.S_ISREG(path.stat().st_mode):
                 with path.open("rb") as file:
-                    self.data = self._load(file)
+                    self.data = self._load(file, MIN_SPARINGLY_MAPPED_BYTES if spares_memory else MIN_MAPPED_BYTES)
             elif may_be_pipe and path.is_fifo():
                 with path.open("rb") as file:
                     self.data = self._drain(file)
@@ -45,11 +46,11 @@ class InputFile:
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
 
-    def _load(self, file: BinaryIO) -> memoryview:
+    def _load(self, file: BinaryIO, min_mapped_bytes: int) -> memoryview:
         status = os.fstat(file.fileno())
         self.permissions &= status.st_mode
         self._stamp = _stamp_of(status)
-        if status.st_size < MIN_MAPPED_BYTES:
+        if status.st_size < min_mapped_bytes:
             data = file.read(status.st_size)
             if _stamp_of(os.fstat(file.fileno())) != self._stamp:
                 raise InputError(f"{self.path} changed while it was read; load it again")

@@ -11,6 +11,7 @@ from grappler.schema.messages import Message
 
 if TYPE_CHECKING:
     from grappler.formats.checkpoint import StoredTensor
+    from grappler.graph.spill import Spill
 
 Chunk: TypeAlias = bytes | memoryview
 
@@ -71,6 +72,8 @@ class ModelFile:
     path: Path | None = None  # the file, or a SavedModel's folder
     header: Message = field(default_factory=protos.SavedModel)  # without its MetaGraphs
     mapped: list[InputFile] = field(default_factory=list)  # the files that chunks point into
+    spills: list["Spill"] = field(default_factory=list)  # likewise, of temporary files
+    spares_memory: bool = False  # weights stay in files, the rewritten ones too
     carried: dict[Path, "CarriedFile"] = field(default_factory=dict)  # by path within a SavedModel's folder
     left_out: dict[Path, str] = field(default_factory=dict)  # why each other path there cannot be carried
     new_checkpoint: dict[str, "StoredTensor"] = field(default_factory=dict)
@@ -89,6 +92,13 @@ class ModelFile:
         """Before the chunks are read."""
         for file in self.mapped:
             file.check()
+
+    def release(self) -> None:
+        """Hand back the pages of the weights that were read."""
+        for file in self.mapped:
+            file.release()
+        for spill in self.spills:
+            spill.release()
 
 
 @dataclass(frozen=True)

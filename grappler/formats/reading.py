@@ -34,9 +34,15 @@ def blaming(label: str) -> Iterator[None]:
         raise InputError(f"{label}: {error}") from error
 
 
-def read_model(source: Any) -> ModelFile:
+def read_model(source: Any, spares_memory: bool = False) -> ModelFile:
+    model = _read(source, spares_memory)
+    model.spares_memory = spares_memory
+    return model
+
+
+def _read(source: Any, spares_memory: bool) -> ModelFile:
     if isinstance(source, str | os.PathLike):
-        return _read_path(source)
+        return _read_path(source, spares_memory)
     if isinstance(source, bytes | bytearray | memoryview):
         # A caller's mutable buffer could change under us.
         return _read_bytes(memoryview(bytes(source)), "the model")
@@ -46,14 +52,14 @@ def read_model(source: Any) -> ModelFile:
     return _unpack(memoryview(serialize(source)), Format.of(Container(name), is_text=False), "the model")
 
 
-def _read_path(given: GivenPath) -> ModelFile:
+def _read_path(given: GivenPath, spares_memory: bool) -> ModelFile:
     notes: list[str] = []
     if given == STANDARD_STREAM:
         file = InputFile(STANDARD_INPUT)
     else:
         path = local_path(given)
         graph_file = folders.find_graph_file(path, notes)
-        file = InputFile(graph_file, may_be_pipe=graph_file == path)
+        file = InputFile(graph_file, may_be_pipe=graph_file == path, spares_memory=spares_memory)
     if len(file.data) > MAX_FILE_BYTES:
         raise InputError(f"{file.path} is larger than {MAX_FILE_BYTES >> 30} GiB")
     model = _read_bytes(file.data, str(file.path))

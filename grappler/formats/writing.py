@@ -132,8 +132,7 @@ def _write_chunks(model: ModelFile, chunks: list[Chunk], file: BinaryIO) -> None
                 n_unreleased += file.write(memoryview(chunk)[start : start + PIECE_BYTES])
                 if n_unreleased >= PIECE_BYTES:
                     n_unreleased = 0
-                    for source in model.mapped:
-                        source.release()
+                    model.release()
         file.flush()
     finally:
         model.check_unchanged()  # it is the cause if the system found a "bad address"
@@ -156,7 +155,12 @@ def _write_companions(model: ModelFile, folder: Path, target: Path) -> None:
         from grappler.formats.checkpoint import write_checkpoint
 
         (folder / VARIABLES_PREFIX).parent.mkdir(exist_ok=True)
-        write_checkpoint(folder / VARIABLES_PREFIX, model.new_checkpoint)
+
+        def between_pieces() -> None:
+            model.check_unchanged()
+            model.release()
+
+        write_checkpoint(folder / VARIABLES_PREFIX, model.new_checkpoint, between_pieces)
         for file in (folder / VARIABLES_PREFIX).parent.iterdir():
             _restrict(file, _permissions_of(model))
 

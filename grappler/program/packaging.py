@@ -34,7 +34,7 @@ def check_stateless(program: Program) -> None:
 
 def package(programs: list[Program], graphs: list[list[Chunk]], format: Format) -> ModelFile:
     source, container = programs[0].file, format.container
-    model = ModelFile(format, [], mapped=source.mapped, header=source.header)
+    model = ModelFile(format, [], mapped=source.mapped, spills=source.spills, header=source.header)
     if container is not Container.SAVED_MODEL:
         check_stateless(sole_program(programs))
         if source.is_saved_model and has_variables(programs[0]):

@@ -11,6 +11,7 @@ from grappler.formats.model import MetaGraph, ModelFile
 from grappler.formats.reading import blaming
 from grappler.functions.module import Module
 from grappler.graph.names import tensor_name
+from grappler.graph.spill import Spill
 from grappler.program import signatures
 from grappler.program.references import find_references
 from grappler.program.roles import Roles, export_functions, keep_contexts
@@ -86,6 +87,9 @@ class Program:
             module = Module(source.data, [*ops, *meta_graph.meta_info_def.stripped_op_list.op], differentiable)
         if not module.top.graph.n_nodes and file.path is not None and not module.library.functions:
             raise InputError(f"{file.label} holds no nodes: it is truncated, or no TensorFlow model")
+        if file.spares_memory:
+            module.catalog.spill = Spill(file.release)
+            file.spills = [*file.spills, module.catalog.spill]
         module.trains_functions = differentiable and can_be_fine_tuned(file, meta_graph)
         # From an object graph, the loader builds a model of functions alone.
         module.trains_top_graph = module.trains_functions and not meta_graph.HasField("object_graph_def")

@@ -42,9 +42,10 @@ class _Variable(NamedTuple):
 class Checkpoint:
     """The tensors under a prefix. The index is read at once; a shard is opened when a tensor in it is read."""
 
-    def __init__(self, prefix: Path) -> None:
+    def __init__(self, prefix: Path, spares_memory: bool = False) -> None:
         """`prefix` may also be one of the checkpoint's files, or their folder."""
         self.prefix = prefixes.find_prefix(prefix)
+        self._spares_memory = spares_memory
         self._index = open_index(self.prefix)
         with _explained(f"cannot read the checkpoint index {self._index.path}"):
             self._table = read_table(self._index.data)
@@ -130,7 +131,7 @@ class Checkpoint:
 
     def _shard(self, shard_id: int) -> InputFile:
         if shard_id not in self._shards:
-            self._shards[shard_id] = InputFile(self._shard_path(shard_id))
+            self._shards[shard_id] = InputFile(self._shard_path(shard_id), spares_memory=self._spares_memory)
         return self._shards[shard_id]
 
     def _shard_path(self, shard_id: int) -> Path:
