@@ -19,7 +19,7 @@ from grappler.schema.messages import message_class, serialize
 
 SUMMARY_VERSION = 1
 REPORTS_FOLDER = Path("_reports")
-COUNTS = ("nodes_before", "nodes_after", "bytes_before", "bytes_after")
+COUNTS = ("nodes_before", "nodes_after", "bytes_before", "bytes_after", "total_bytes_before", "total_bytes_after")
 
 Record: TypeAlias = dict[str, Any]  # a line of the summary
 

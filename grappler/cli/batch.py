@@ -96,5 +96,5 @@ def _row(record: Record) -> tuple[str, ...]:
     nodes = n_bytes = ""
     if record["status"] != "failed":
         nodes = f"{record['nodes_before']:,} -> {record['nodes_after']:,}"
-        n_bytes = f"{format_bytes(record['bytes_before'])} -> {format_bytes(record['bytes_after'])}"
+        n_bytes = f"{format_bytes(record['total_bytes_before'])} -> {format_bytes(record['total_bytes_after'])}"
     return record["input"], record["status"], nodes, n_bytes, f"{record['seconds']:.2f}"

@@ -28,7 +28,7 @@ def render_index(records: list[dict[str, Any]], out_dir: PurePath) -> str:
         "1 model" if len(records) == 1 else f"{len(records):,} models",
         headline(
             totals("nodes"),
-            ("Size, variables not counted", *totals("bytes")),
+            totals("total_bytes"),
             figure("Models", f"{len(done) - n_skipped:,} optimized", remark),
         ),
         section("Failures", table(("model", "reason"), failures)) if failures else None,
@@ -43,7 +43,7 @@ def _row(record: dict[str, Any], out_dir: PurePath) -> Sequence[Content | int]:
         record["nodes_before"],
         record["nodes_after"],
         change(record["nodes_before"], record["nodes_after"]),
-        format_bytes(record["bytes_before"]),
-        format_bytes(record["bytes_after"]),
+        format_bytes(record["total_bytes_before"]),
+        format_bytes(record["total_bytes_after"]),
         format_seconds(record["seconds"]),
     )

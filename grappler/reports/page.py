@@ -20,7 +20,7 @@ def render_report(report: dict[str, Any]) -> str:
         report["input"] or "A model in memory",
         headline(
             (report["nodes_before"], report["nodes_after"]),
-            ("Size", *whole_sizes(report)),
+            whole_sizes(report),
             figure("Time", format_seconds(report["seconds"]), tag("span", in_passes, class_="faint")),
         ),
         _cost_figures(costs) if costs else None,

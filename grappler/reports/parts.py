@@ -35,12 +35,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Content | int]], numer
     return tag("table", tag("thead", row_of("th", headers)), tag("tbody", *(row_of("td", row) for row in rows)))
 
 
-def headline(nodes: tuple[int, int], size: tuple[str, int, int], last: Element) -> Element:
-    """The nodes and the labelled bytes, before and after, and one more figure."""
+def headline(nodes: tuple[int, int], n_bytes: tuple[int, int], last: Element) -> Element:
+    """The nodes and the bytes, before and after, and one more figure."""
     return tag(
         "div",
         _comparison("Nodes", *nodes, format_count),
-        _comparison(*size, format_bytes),
+        _comparison("Size", *n_bytes, format_bytes),
         last,
         class_="figures",
     )
