@@ -13,7 +13,7 @@ from grappler.errors import InputError
 from grappler.formats import atomic, prefixes, writing
 from grappler.formats.model import Chunk, Container, Format, ModelFile
 from grappler.formats.paths import GivenPath
-from grappler.formats.targets import Target
+from grappler.formats.targets import Target, refuse_file_suffix
 from grappler.functions.body import SPLICE_BYTES
 from grappler.program.packaging import check_stateless, package, sole_program
 from grappler.program.program import Program
@@ -81,6 +81,8 @@ class Result:
         With `force` it replaces a file or a SavedModel, but never another folder; whatever else is in the SavedModel's
         folder stays. "-" is standard output.
         """
+        if format is None and self._format is not None and self._format.container is Container.SAVED_MODEL:
+            refuse_file_suffix(path)
         save_as(self, path, format or self._format, force)
 
     def _write(self, target: Target, disposable: Collection[Path] = ()) -> list[Path]:

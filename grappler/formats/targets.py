@@ -99,6 +99,12 @@ class Target:
             raise InputError(f"writing {self.path} would damage the input {source.label}; choose another output")
 
 
+def refuse_file_suffix(path: GivenPath) -> None:
+    """For a model that can only be a SavedModel: whoever names "model.pb" expects no folder."""
+    if Path(path).suffix[1:].lower() in _BY_SUFFIX:
+        raise InputError(f"the model was optimized to be a SavedModel folder, and {os.fspath(path)} names a file")
+
+
 def _is_stream(path: Path) -> bool:
     return path.is_fifo() or path.is_char_device() or os.fspath(path).startswith("/dev/fd/")
 

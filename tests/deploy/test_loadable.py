@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import grappler
+from support.cli import EXAMPLE
 from support.graphs import assert_same, floats, new_graph, noise, v1
 from support.saved_models import assert_serves_the_same, call, serve
 
@@ -50,3 +51,10 @@ def test_a_keras_3_model_that_was_saved_as_a_plain_module(tmp_path):
     calls = [("serving_default", {"x": noise(2, 4)})]
     for load in (serve, call):
         assert_same(model(noise(2, 4)), list(load(tmp_path / "out", calls)[0].values()), tolerance=1e-6)
+
+
+def test_a_served_model_is_no_file(tmp_path):
+    result = grappler.optimize(EXAMPLE, fetch="probs", target="serving")
+    with pytest.raises(grappler.GrapplerError, match="names a file"):
+        result.save(tmp_path / "out.pb")
+    assert not list(tmp_path.iterdir())
