@@ -119,7 +119,7 @@ class _Averages:
 
 
 def use_moving_statistics(
-    top: Activation, outputs: list[Value], norms: list[Norm], scalars: Scalars, surgery: Surgery
+    top: Activation, outputs: list[Value], runs: dtypes.Array, norms: list[Norm], scalars: Scalars, surgery: Surgery
 ) -> None:
     """First for the norms of a known form, then for any other statistic that an update op takes."""
     averages = _Averages(top, scalars)
@@ -150,7 +150,7 @@ def use_moving_statistics(
             surgery.rewritten.append(norm.node.name)
         elif is_batch_norm(norm):
             unpaired.append(norm)
-    others = (tracking.update_at(write, scalars) for write in top.find(statistics.WRITES) if write not in settled)
+    others = (tracking.update_at(write, scalars) for write in tracking.find_writes(top, runs) if write not in settled)
     if updates := list(filter(None, others)):
         writes = [update.write for update in updates if update.is_pooled]
         reach = Reach(outputs, scalars, ends=writes)

@@ -68,7 +68,7 @@ class Snapshot:
             for draw in filter(reach.__contains__, draws):
                 dropout.remove_noise(draw, reach, scalars, self.surgery)
             found = [norm for norm in found if norm.node in reach]
-        norms.use_moving_statistics(self.top, self._outputs, found, scalars, self.surgery)
+        norms.use_moving_statistics(self.top, self._outputs, self.runs, found, scalars, self.surgery)
         if ours:
             self._settle_choices_in_bodies(ours)
         return self._commit()

@@ -7,12 +7,18 @@ from typing import NamedTuple
 
 from grappler.deploy.inference.reach import Reach
 from grappler.ops.groups import FUSED_BATCH_NORMS
+from grappler.ops.traits import op_set
 from grappler.program import pooling, statistics
-from grappler.program.activations import Value
+from grappler.program.activations import Activation, Value
+from grappler.program.columns import Columns
 from grappler.program.noise import RESHAPES
 from grappler.program.scalars import Scalars
+from grappler.schema import dtypes
+from grappler_core import queries
 
 TRIAL_SIZE = 7.0  # stands for a size that is known only at run time
+
+_GRADIENT_SIGNS = op_set("BroadcastGradientArgs BiasAddGrad ReluGrad TanhGrad Conv2DBackpropFilter")
 
 
 class Tracked(NamedTuple):
@@ -30,6 +36,13 @@ class Update(NamedTuple):
     variable: Value
     news: list[Value]  # what it takes from the data
     is_pooled: bool  # all of that is a formula of reductions
+
+
+def find_writes(top: Activation, runs: dtypes.Array) -> Iterator[Value]:
+    """All but an optimizer's, which take a gradient that the outputs do not need."""
+    nodes = Columns(top.graph)
+    gradients = nodes.with_ops(_GRADIENT_SIGNS) & (runs == 0)
+    return top.find(statistics.WRITES, ~queries.Paths(top.graph, nodes.ports >= 0).after(gradients))
 
 
 def update_at(write: Value, scalars: Scalars) -> Update | None:
