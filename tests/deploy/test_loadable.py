@@ -1,13 +1,16 @@
 """Models that once came out unloadable, or were refused although they work."""
 
+from pathlib import Path
+
 import keras
 import pytest
 import tensorflow as tf
 
 import grappler
-from support.cli import EXAMPLE
 from support.graphs import assert_same, floats, new_graph, noise, v1
 from support.saved_models import assert_serves_the_same, call, serve
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "classifier.pbtxt"
 
 
 def outputs_differ_in_case(folder):
