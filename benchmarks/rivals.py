@@ -1,0 +1,131 @@
+"""What a user could run instead of `--target serving`: TensorFlow's own freeze and Grappler, or ONNX Runtime.
+
+    python -m benchmarks.rivals freeze|convert MODEL FOLDER [FETCH...]
+
+Each is made in a process of its own, since that may take more memory than there is.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from grappler.graph.names import tensor_name
+from grappler.timing.jobs import SessionJob
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+SIGNATURE = "serving_default"
+MAX_OPTIMIZED_BYTES = 100 << 20
+
+
+def freeze(model, folder, fetch):
+    """Writes `frozen.pb`, and then the tensors of its inputs and outputs to `frozen.json`."""
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+    from tensorflow.python.grappler import tf_optimizer
+
+    v1, inputs = tf.compat.v1, {}
+    if model.is_dir():
+        loaded = tf.saved_model.load(str(model))
+        signature = loaded.signatures[SIGNATURE]
+        frozen = convert_variables_to_constants_v2(signature)
+        inputs = dict(
+            zip(sorted(signature.structured_input_signature[1]), (t.name for t in frozen.inputs), strict=True)
+        )
+        graph_def, fetch = frozen.graph.as_graph_def(), [tensor.name for tensor in frozen.outputs]
+    else:
+        graph_def = v1.GraphDef.FromString(model.read_bytes())
+    config, meta_graph = v1.ConfigProto(), v1.MetaGraphDef(graph_def=graph_def)
+    rewriter = config.graph_options.rewrite_options
+    rewriter.remapping = rewriter.OFF  # its fusions are for one machine, and the session makes them as it loads
+    placeholders = [node.name for node in graph_def.node if node.op == "Placeholder"]
+    meta_graph.collection_def["train_op"].node_list.value.extend([*fetch, *placeholders])
+    (folder / "frozen.pb").write_bytes(tf_optimizer.OptimizeGraph(config, meta_graph).SerializeToString())
+    (folder / "frozen.json").write_text(json.dumps({"inputs": inputs, "fetch": fetch}))
+
+
+def frozen_job(model, fetch, inputs, folder):
+    """None if TensorFlow cannot make it; `frozen.log` then says why."""
+    if not _make(folder / "frozen.json", "freeze", model, folder, *fetch):
+        return None
+    names = json.loads((folder / "frozen.json").read_text())
+    feed = {names["inputs"].get(key, key): value for key, value in inputs.items()}
+    return SessionJob("frozen", folder / "frozen.pb", [], [], names["fetch"], feed, n_threads=1)
+
+
+def convert(model, folder, fetch):
+    """Writes `converted.onnx`."""
+    import onnx
+    import tensorflow as tf
+    import tf2onnx
+
+    if model.is_dir():
+        graph_def, inputs, fetch = tf2onnx.tf_loader.from_saved_model(str(model), None, None, "serve", [SIGNATURE])
+    else:
+        graph_def = tf.compat.v1.GraphDef.FromString(model.read_bytes())
+        inputs = [f"{node.name}:0" for node in graph_def.node if node.op == "Placeholder"]
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    ends = {"input_names": inputs, "output_names": fetch}
+    translated = tf2onnx.tfonnx.process_tf_graph(graph, continue_on_error=True, opset=17, **ends)
+    # Each of tf2onnx's optimizers leaves a copy of the weights in memory. ONNX Runtime has its own.
+    if graph_def.ByteSize() <= MAX_OPTIMIZED_BYTES:
+        translated = tf2onnx.optimizer.optimize_graph(translated)
+    converted = translated.make_model(model.name)
+    _spell_out_erfc(converted.graph)
+    onnx.save(converted, folder / "converted.onnx")
+
+
+def _spell_out_erfc(graph):
+    """Exact GELU has an Erfc, which tf2onnx leaves in although ONNX lacks it. It is 1 - Erf."""
+    from onnx.helper import make_node
+
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Erfc":
+            one, erf = f"{node.name}/one", f"{node.name}/erf"
+            graph.node.insert(index, make_node("Constant", [], [one], value_float=1.0))
+            graph.node.insert(index, make_node("Erf", node.input, [erf]))
+            node.CopyFrom(make_node("Sub", [one, erf], list(node.output)))
+
+
+def onnx_job(model, fetch, inputs, folder):
+    """None if tf2onnx cannot make it; `converted.log` then says why."""
+    path, feed = folder / "converted.onnx", {tensor_name(key): value for key, value in inputs.items()}
+    return OnnxJob(path, feed) if _make(path, "convert", model, folder, *fetch) else None
+
+
+def _make(product, *arguments):
+    """Tried once: a log without its product stands for a failure."""
+    if not (log := product.with_suffix(".log")).exists():
+        finished = subprocess.run([sys.executable, "-m", __name__, *map(str, arguments)], capture_output=True)
+        log.write_bytes(finished.stderr + f"exit status {finished.returncode}\n".encode())
+    return product.exists()
+
+
+@dataclass(frozen=True)
+class OnnxJob:
+    path: Path
+    feed: dict
+    label: str = "onnx"
+
+    def import_runtime(self):
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        return f"ONNX Runtime {onnxruntime.__version__}"
+
+    def load(self):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        session = onnxruntime.InferenceSession(self.path, options, providers=["CPUExecutionProvider"])
+        return partial(session.run, None, self.feed)
+
+
+if __name__ == "__main__":
+    {"freeze": freeze, "convert": convert}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])

@@ -1,0 +1,161 @@
+"""`--target serving` and `--weights` on trained models. It needs the extra `benchmarks`, and over 12 GB of memory.
+
+The models are downloaded and converted once, into ~/.cache/grappler-benchmarks. GRAPPLER_CORPUS may name a folder of
+other people's models with a manifest.json; the larger ones are then timed too.
+
+Every model has one thread, and times are CPU times, which a busy machine disturbs least.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import hugging_face, rivals, sentences
+from benchmarks.process import run_command
+from grappler.api.benching import subject_of
+from grappler.api.options import Options
+from grappler.api.verifying import request_of
+from grappler.timing.figures import Estimate
+from grappler.timing.race import race
+from grappler.timing.workers import WorkerFailure
+from grappler.timing.workload import Workload
+
+CACHE = Path.home() / ".cache" / "grappler-benchmarks"
+CORPUS_MODELS = ("dtln", "face_mask_ssd", "mtcnn", "tract_hey_snips")
+
+
+@dataclass
+class Model:
+    path: Path
+    fetch: list  # none for a SavedModel
+    inputs: dict
+    folder: Path  # in the cache
+
+    def serve(self, folder, *options):
+        """Seconds and peak MiB of making it."""
+        fetch = ["--fetch", ",".join(self.fetch)] if self.fetch else []
+        return run_command("optimize", self.path, "-o", folder, "--target", "serving", *fetch, *options)
+
+    def jobs(self, files, **paths):
+        options = Options.of({"fetch": self.fetch, "inputs": self.inputs})
+        workload = Workload(subject_of(self.path, options), request_of(None, options))
+        return [
+            replace(workload.job(subject_of(path, options), files, n_threads=1), label=label)
+            for label, path in paths.items()
+        ]
+
+
+def find_model(name):
+    pytest.importorskip("tensorflow")  # not at the top: ONNX Runtime's worker imports this file too
+    (folder := CACHE / name).mkdir(parents=True, exist_ok=True)
+    if name in hugging_face.MODELS:
+        if not (folder / "inputs.npz").exists():
+            pytest.importorskip("transformers")
+            subprocess.run([sys.executable, "-m", hugging_face.__name__, name, folder], check=True)
+        return Model(folder / "original", [], dict(np.load(folder / "inputs.npz")), folder)
+    if not (corpus := os.environ.get("GRAPPLER_CORPUS")):
+        pytest.skip("GRAPPLER_CORPUS is not set")
+    (entry,) = (entry for entry in json.loads(Path(corpus, "manifest.json").read_text()) if entry["name"] == name)
+    random, specs = np.random.default_rng(0), entry.get("feed") or entry["signatures"]["serving_default"]
+    inputs = {key: np.array(random.uniform(s["low"], s["high"], s["shape"]), s["dtype"]) for key, s in specs.items()}
+    return Model(Path(corpus, entry["path"]), entry.get("fetch", []), inputs, folder)
+
+
+@dataclass
+class Recorded:
+    """A job that leaves its first answer in a file."""
+
+    job: object
+    folder: Path
+
+    label = property(lambda self: self.job.label)
+    path = property(lambda self: self.folder / f"{self.label}.npz")
+
+    def import_runtime(self):
+        return self.job.import_runtime()
+
+    def load(self):
+        answer, is_first = self.job.load(), True
+
+        def recording():
+            nonlocal is_first
+            outputs = answer()
+            if is_first:
+                np.savez(self.path, *outputs)
+                is_first = False
+
+        return recording
+
+    def error_beside(self, other):
+        pairs = zip(np.load(self.path).values(), np.load(other.path).values(), strict=True)
+        return max(np.abs(got - want).max() / np.abs(want).max() for got, want in pairs)
+
+
+def measure(jobs, folder):
+    """The figures of each beside the first. A rival that does not run is left out."""
+    jobs = [Recorded(job, folder) for job in jobs]
+    try:
+        timings = race(jobs)
+    except WorkerFailure as failure:
+        if failure.label not in ("frozen", "onnx"):
+            raise
+        print(failure)
+        return measure([each.job for each in jobs if each.label != failure.label], folder)
+    figures = {}
+    for job, timing in zip(jobs, timings, strict=True):
+        speed_up = Estimate.of([a.cpu / b.cpu for a, b in zip(timings[0].rounds, timing.rounds, strict=True)])
+        own = {
+            "ms": 1000 * timing.cpu_seconds,
+            "first_seconds": timing.first_answer.cpu,
+            "mib": timing.peak_bytes >> 20,
+        }
+        if job is not jobs[0]:
+            own |= {"times_as_fast": speed_up.median, "noise": speed_up.noise, "error": job.error_beside(jobs[0])}
+        figures |= {f"{job.label}_{key}": float(value) for key, value in own.items()}
+    return figures
+
+
+@pytest.mark.parametrize("one_dnn", ["0", "1"], ids=["plain", "oneDNN"])
+@pytest.mark.parametrize("name", [*hugging_face.MODELS, *CORPUS_MODELS])
+def test_serving(benchmark, tmp_path, monkeypatch, name, one_dnn):
+    model = find_model(name)
+    seconds, peak = model.serve(tmp_path / "serving")
+    others = [
+        make(model.path, model.fetch, model.inputs, model.folder) for make in (rivals.frozen_job, rivals.onnx_job)
+    ]
+    with ExitStack() as files:
+        jobs = [*model.jobs(files, original=model.path, serving=tmp_path / "serving"), *filter(None, others)]
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
+        figures = benchmark.pedantic(measure, (jobs, tmp_path))
+    benchmark.extra_info.update(figures, optimize_seconds=seconds, optimize_mib=peak)
+    assert figures["serving_error"] <= 1e-4
+
+
+def test_small_weights_keep_the_sentiment(benchmark, tmp_path):
+    """The float model's answers stand for the labels, so the sentences are model-labelled."""
+    transformers = pytest.importorskip("transformers")
+    model, paths = find_model("distilbert"), {kind: tmp_path / kind for kind in ("float", "fp16", "int8")}
+    for kind, path in paths.items():
+        model.serve(path, *([] if kind == "float" else ["--weights", kind]))
+    tokens = transformers.AutoTokenizer.from_pretrained(hugging_face.SENTIMENT)(sentences.reviews(), padding=True)
+    reviews = replace(model, inputs={key: np.array(tokens[key], np.int32) for key in model.inputs})
+    with ExitStack() as files:
+        logits = {job.label: job.load()()[0] for job in reviews.jobs(files, original=model.path, **paths)}
+        benchmark.extra_info.update(benchmark.pedantic(measure, (model.jobs(files, **paths), tmp_path)))
+    positive = {kind: 1 / (1 + np.exp(values[:, 0] - values[:, 1])) for kind, values in logits.items()}
+    wanted = positive["original"]
+    benchmark.extra_info.update(
+        n_sentences=len(wanted), n_positive=int((wanted > 0.5).sum()), n_in_doubt=int((abs(wanted - 0.5) < 0.4).sum())
+    )
+    for kind, path in paths.items():
+        benchmark.extra_info[f"{kind}_n_agreeing"] = int(((positive[kind] > 0.5) == (wanted > 0.5)).sum())
+        benchmark.extra_info[f"{kind}_largest_shift"] = float(np.abs(positive[kind] - wanted).max())
+        benchmark.extra_info[f"{kind}_size_mib"] = sum(file.stat().st_size for file in path.rglob("*")) / 2**20
+    assert min(benchmark.extra_info[f"{kind}_n_agreeing"] for kind in paths) >= 0.98 * len(wanted)
