@@ -12,6 +12,7 @@ from grappler.formats.checkpoint import Checkpoint
 from grappler.formats.folders import default_checkpoint
 from grappler.formats.prefixes import index_path
 from grappler.graph.core import Edit, Graph, Tensor
+from grappler.ops.groups import DECREMENTS
 from grappler.ops.traits import VARIABLES, op_set
 from grappler.program.program import Program
 from grappler.program.resources import resource_name
@@ -19,7 +20,6 @@ from grappler.program.resources import resource_name
 _USUAL_NAME = "ExponentialMovingAverage"
 _OF_VARIABLE = re.compile(rf"(.+)/({_USUAL_NAME}(_\d+)?|EMA|ema)")
 _OF_OBJECT = re.compile(r"(.+)/\.OPTIMIZER_SLOT/.+/average(/\.ATTRIBUTES/VARIABLE_VALUE)")  # an averaging optimizer's
-_DECAYS = op_set("AssignSub AssignSubVariableOp")
 _READS = op_set("Identity ReadVariableOp Switch RefSwitch")
 
 
@@ -86,7 +86,7 @@ def _updated_as_averages(graph: Graph) -> Iterator[tuple[str, str]]:
     def operands(node: int, op: str) -> list[int]:
         return list(map(source, graph.inputs(node))) if graph.op(node) == op else []
 
-    for update in graph.with_ops(_DECAYS):
+    for update in graph.with_ops(DECREMENTS):
         targets = operands(update, graph.op(update))
         for factor in operands(targets[1], "Mul") if len(targets) == 2 else ():
             terms = operands(factor, "Sub")

@@ -11,6 +11,7 @@ from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.functions.traversal import post_order
 from grappler.graph.core import Edit, Tensor
+from grappler.ops.groups import VARIABLE_READS
 from grappler.ops.traits import WHILES, op_set
 from grappler.schema import dtypes
 from grappler_core import ordering, queries
@@ -22,8 +23,6 @@ Labels: TypeAlias = dict[Tensor, Hashable]  # which variable, or which argument,
 
 _REF_FORMS = op_set("RefIdentity RefSwitch RefMerge RefEnter RefExit RefNextIteration")
 _CARRIERS = _REF_FORMS | op_set("Identity IdentityN StopGradient Switch Merge Enter Exit NextIteration")
-_READERS = op_set("""ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp
-    IsVariableInitialized DisableCopyOnRead""")
 
 
 class Flow(NamedTuple):
@@ -79,7 +78,7 @@ class HandleTracer:
         """The labels of the node's outputs, by port."""
         op = edit.op(node)
         if edit.kind(node).n_inputs == edit.n_inputs(node) and not edit.is_opaque(node):
-            if edit.has(node, RESULT) or (op in _READERS and list(taken) == [0]):
+            if edit.has(node, RESULT) or (op in VARIABLE_READS and list(taken) == [0]):
                 return {}
             if op == "IdentityN":
                 return taken

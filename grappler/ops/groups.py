@@ -9,6 +9,13 @@ BIAS_ADDS = op_set("BiasAdd BiasAddV1")
 PRODUCTS = op_set("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum")
 FUSED_BATCH_NORMS = op_set("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 
+ASSIGNS = op_set("Assign AssignVariableOp")
+DECREMENTS = op_set("AssignSub AssignSubVariableOp")
+VARIABLE_READS = op_set("""ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp
+    IsVariableInitialized DisableCopyOnRead""")
+
+SPLIT_SLOTS = {"Split": (1, 0), "SplitV": (0, 2)}  # of the value and of the axis
+
 # Each element of the output comes from the matching elements of the inputs, which may broadcast.
 ELEMENTWISE = op_set("""
     Identity Snapshot StopGradient Cast ZerosLike OnesLike Relu Relu6 LeakyRelu Elu Selu Sigmoid Tanh Softplus Softsign

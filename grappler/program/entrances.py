@@ -3,12 +3,12 @@
 import numpy as np
 
 from grappler.graph.core import Graph, Tensor
+from grappler.ops.groups import SPLIT_SLOTS
 from grappler.ops.traits import CASES, IFS, op_set
 from grappler.program.anatomy import BATCH_READERS, Anatomy
 from grappler.program.columns import Mask
 from grappler_core.flags import MERGE
 
-_SPLIT_SLOTS = {"Split": (1, 0), "SplitV": (0, 2)}  # of the value and of the axis
 _DIVIDERS = op_set("Split SplitV Unpack Slice StridedSlice")
 
 
@@ -41,7 +41,7 @@ def tower_shares(anatomy: Anatomy, needed: Mask) -> dict[Tensor, Tensor]:
 
     ours, parts_of = parts_read(edges & needed[nodes.consumers]), dict[Tensor, set[Tensor]]()
     for part in sorted(parts_read(edges)):
-        value_slot, _ = _SPLIT_SLOTS.get(graph.op(part[0]), (0, 0))
+        value_slot, _ = SPLIT_SLOTS.get(graph.op(part[0]), (0, 0))
         parts_of.setdefault(graph.inputs(part[0])[value_slot], set()).add(part)
     return {
         min(parts & ours): whole
@@ -55,8 +55,8 @@ def _divides_rows(graph: Graph, node: int) -> bool:
     op, attrs = graph.op(node), graph.kind(node).attrs
     if op == "Unpack":
         return bool(attrs["axis"] == 0)
-    if op in _SPLIT_SLOTS:
-        return _first_number(graph, graph.inputs(node)[_SPLIT_SLOTS[op][1]][0]) == 0
+    if op in SPLIT_SLOTS:
+        return _first_number(graph, graph.inputs(node)[SPLIT_SLOTS[op][1]][0]) == 0
     if any(attrs.get(mask, 0) & 1 for mask in ("begin_mask", "ellipsis_mask", "new_axis_mask")):
         return False
     return _first_number(graph, graph.inputs(node)[1][0]) != 0

@@ -6,7 +6,7 @@ from grappler.schema.messages import Message
 
 CHECKPOINT_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"  # under which a checkpoint holds its own graph of objects
 
-_RESOURCE_FUNCTIONS = ("_create_resource", "_initialize", "_destroy_resource")
+RESOURCE_FUNCTIONS = ("_create_resource", "_initialize", "_destroy_resource")
 
 
 def _functions_of(node: Message) -> list[str]:
@@ -39,7 +39,7 @@ def keep_serving_functions(meta_graph: Message, signatures: Iterable[str]) -> No
         return
     kept = {node_id for key, node_id in _signature_nodes(objects).items() if key in signatures}
     for node in objects.nodes:
-        kept |= {node_id for name, node_id in _children(objects, node).items() if name in _RESOURCE_FUNCTIONS}
+        kept |= {node_id for name, node_id in _children(objects, node).items() if name in RESOURCE_FUNCTIONS}
         for saveable in node.saveable_objects.values():
             kept |= {saveable.save_function, saveable.restore_function}
     dropped = {node_id for node_id, node in enumerate(objects.nodes) if _functions_of(node)} - kept

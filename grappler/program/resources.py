@@ -13,6 +13,7 @@ from grappler.functions.traversal import post_order
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.graph.names import node_name
+from grappler.ops.groups import ASSIGNS
 from grappler.ops.traits import PLACEHOLDERS, VARIABLES, op_set
 from grappler.program import collections
 from grappler.schema.messages import Message
@@ -28,8 +29,7 @@ _SORTS = {
     **dict.fromkeys(op_set("Iterator IteratorV2"), ITERATOR),
     **dict.fromkeys(VARIABLES, VARIABLE),
 }
-_ASSIGNMENTS = op_set("Assign AssignVariableOp")
-_INITIALIZERS = _ASSIGNMENTS | op_set("""InitializeTable InitializeTableV2 InitializeTableFromDataset
+_INITIALIZERS = ASSIGNS | op_set("""InitializeTable InitializeTableV2 InitializeTableFromDataset
     InitializeTableFromTextFile InitializeTableFromTextFileV2 LookupTableImport LookupTableImportV2
     DeserializeIterator""")
 _MAKE_ITERATOR = "MakeIterator"  # the only one whose handle comes second
@@ -190,7 +190,7 @@ class Resources:
     def _assigns_a_constant(self, node: int) -> bool:
         """Random numbers would stand in for weights that are missing, and a read would make it an update."""
         graph = self._graph
-        if graph.op(node) not in _ASSIGNMENTS or len(inputs := graph.inputs(node)) != 2:
+        if graph.op(node) not in ASSIGNS or len(inputs := graph.inputs(node)) != 2:
             return False
         reached = self._run_for([inputs[1][0]]) > 0
         return not reached[[*graph.having(EFFECT), *self._own]].any()

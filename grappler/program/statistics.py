@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from grappler.ops.groups import ADDS, DIVISIONS, FUSED_BATCH_NORMS
+from grappler.ops.groups import ADDS, ASSIGNS, DECREMENTS, DIVISIONS, FUSED_BATCH_NORMS
 from grappler.ops.traits import VARIABLES, op_set
 from grappler.program.activations import Value
 from grappler.program.noise import RESHAPES
@@ -10,9 +10,7 @@ from grappler.program.scalars import Scalars
 
 MAX_NODES_SEARCHED = 24  # between a statistic and the reduction that it comes from
 
-ASSIGNS = op_set("Assign AssignVariableOp")
 INCREMENTS = op_set("AssignAdd AssignAddVariableOp")
-DECREMENTS = op_set("AssignSub AssignSubVariableOp")
 WRITES = ASSIGNS | INCREMENTS | DECREMENTS
 ROOTS = op_set("Rsqrt Sqrt")
 GIVEN_MOMENTS = {"BatchNormWithGlobalNormalization": 2, **dict.fromkeys(FUSED_BATCH_NORMS, 4)}  # the variance's slot

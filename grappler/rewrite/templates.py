@@ -16,7 +16,6 @@ from grappler_core.splice import Template
 LOSES_GRADIENT = "an input would have no gradient"
 
 _Types: TypeAlias = tuple[int, ...]
-_WITHOUT_GRADIENT = dtypes.INTEGERS | {dtypes.BOOL, dtypes.STRING}
 
 
 def make_template(module: Module, scene: Scene, answer: Any, takes_all_outputs: bool = False) -> Template:
@@ -73,7 +72,7 @@ def _add_whole_node(replacement: Replacement, trains: bool, call: Call, old_type
     if old_types not in (new_types := replacement.nodes[-1].kind.output_types, None):
         new, old = (", ".join(map(dtypes.name_of, types or ())) for types in (new_types, old_types))
         raise InputError(f"the replacement gives [{new}], and the node [{old}]")
-    if trains and len(new_types) > 1 and not _WITHOUT_GRADIENT.issuperset(new_types):
+    if trains and len(new_types) > 1 and not dtypes.WITHOUT_GRADIENT.issuperset(new_types):
         raise Unavailable(LOSES_GRADIENT)  # behind an output that nothing reads, where it had one of zeros
     return Operand(index, 0)
 
@@ -102,7 +101,7 @@ def _ungraded(scene: Scene, leaves: list[int], replacement: Replacement, result:
                 o.place for slot, o in enumerate(operands) if _passes_gradient(kind.op, slot, kind.input_types[slot])
             ]
             pending += [place for place in found if place not in pending]
-    before = _graded_from(scene, 0) if scene.places[0].dtype not in _WITHOUT_GRADIENT else set()
+    before = _graded_from(scene, 0) if scene.places[0].dtype not in dtypes.WITHOUT_GRADIENT else set()
     return [i for i in leaves if scene.first_of(i) in before - reached and not scene.places[i].is_literal]
 
 
@@ -118,4 +117,4 @@ def _graded_from(scene: Scene, start: int) -> set[int]:
 def _passes_gradient(name: str, slot: int, dtype: int) -> bool:
     """Whoever declares an op answers for its gradient."""
     has_one = standard_signature(name) is None or has_gradient(name)
-    return has_one and dtype not in _WITHOUT_GRADIENT and not (name == "Print" and slot)
+    return has_one and dtype not in dtypes.WITHOUT_GRADIENT and not (name == "Print" and slot)

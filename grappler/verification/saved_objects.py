@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from grappler.program.object_graph import RESOURCE_FUNCTIONS
 from grappler.schema.messages import Message
 from grappler.verification.calls import GraphCall
 from grappler.verification.comparison import Kind
@@ -13,8 +14,6 @@ from grappler.verification.subject import Subject
 from grappler.verification.tables import TableTypes, types_of_table
 
 ObjectPath: TypeAlias = tuple[str, ...]  # the attributes, keys and indices that lead from the root to an object
-
-_RESOURCE_FUNCTIONS = ("_create_resource", "_initialize", "_destroy_resource")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -64,7 +63,7 @@ def table_paths(subject: Subject) -> dict[ObjectPath, TableTypes]:
 def _loading_ids(subject: Subject) -> set[int]:
     nodes = subject.meta_graph.object_graph_def.nodes
     references = (reference for node in nodes for reference in (*node.children, *node.dependencies))
-    ids = {reference.node_id for reference in references if reference.local_name in _RESOURCE_FUNCTIONS}
+    ids = {reference.node_id for reference in references if reference.local_name in RESOURCE_FUNCTIONS}
     return ids | {saveable.restore_function for node in nodes for saveable in node.saveable_objects.values()}
 
 

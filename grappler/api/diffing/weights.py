@@ -17,6 +17,7 @@ from grappler.formats.checkpoint import Checkpoint
 from grappler.formats.folders import default_checkpoint
 from grappler.formats.model import ModelFile
 from grappler.graph.kinds import Kind
+from grappler.ops.groups import ASSIGNS
 from grappler.ops.traits import VARIABLES
 from grappler.program import collections
 from grappler.program.program import Program
@@ -27,8 +28,6 @@ from grappler.schema.dtypes import Array
 
 PIECE_ELEMENTS = 1 << 20
 MIN_LISTED_ELEMENTS = 32  # a smaller constant is mostly a shape, an axis or an epsilon, unless it is a float vector
-
-_ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 
 
 @dataclass(eq=False)
@@ -149,7 +148,7 @@ def _read_variable(checkpoint: Checkpoint, saved: Saved) -> Array:
 
 def _constants(program: Program) -> Iterator[Weight]:
     release, top = partial(_release, program.file), program.module.top
-    assigned = {producer for node in top.graph.with_ops(_ASSIGNMENTS) for producer, _ in top.graph.inputs(node)}
+    assigned = {producer for node in top.graph.with_ops(ASSIGNS) for producer, _ in top.graph.inputs(node)}
     for _, scope, node in constant_sizes(program.module):
         kind, name = scope.graph.kind(node), scope.graph.name(node)
         name = f"{name}@{scope.name}" if scope.name else name

@@ -7,6 +7,7 @@ import numpy as np
 from grappler.deploy.inference.reach import Reach
 from grappler.deploy.inference.surgery import Surgery
 from grappler.functions.body import Scope
+from grappler.ops.groups import DECREMENTS
 from grappler.ops.traits import VARIABLES, op_set
 from grappler.passes.loop.masks import stop_drawing
 from grappler.program import statistics
@@ -72,7 +73,7 @@ def _name_of(variable: Value) -> str:
 
 def _adds_nothing(write: Value, scalars: Scalars) -> bool:
     """Some layers turn their updates off by a rate of zero."""
-    return write.op in statistics.INCREMENTS | statistics.DECREMENTS and scalars.of(write.input(1)) == 0
+    return write.op in statistics.INCREMENTS | DECREMENTS and scalars.of(write.input(1)) == 0
 
 
 def _is_average(write: Value, scalars: Scalars) -> bool:

@@ -18,14 +18,12 @@ from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.graph.catalog import RESULT_OP
 from grappler.graph.core import Edit, Tensor
-from grappler.ops.traits import ENTERS, EXITS, WHILES, op_set
+from grappler.ops.groups import VARIABLE_READS
+from grappler.ops.traits import ENTERS, EXITS, WHILES
 from grappler.program.resources import origin
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import serialize
 from grappler_core.flags import IDENTITY, IDENTITY_N, MERGE, NAMED, RESULT, SWITCH
-
-_READS = op_set("""ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp
-    IsVariableInitialized DisableCopyOnRead""")
 
 _Arguments: TypeAlias = tuple[tuple[int, str, int], ...]  # (index, variable, dtype) of each handle that a call takes
 _Past: TypeAlias = frozenset[tuple[str, Version]]  # of a node: what it knows to have been written
@@ -176,7 +174,7 @@ class Threader:
             version = self._record(node, taken[0], (node, 0))
             if graph.kind(node).output_types:
                 self._carried[node, 0] = taken[0], version
-        elif is_plain and op in _READS:
+        elif is_plain and op in VARIABLE_READS:
             flow = Flow({values[0]: taken[0]}, [node], set())
             HandleTracer(self._library).convert(edit, flow, {taken[0]: edit.dtype(values[0])})
         elif graph.has(node, IDENTITY_N):

@@ -4,13 +4,12 @@ from itertools import groupby
 from typing import Any
 
 from grappler.ops.families import evaluate
+from grappler.ops.groups import SPLIT_SLOTS
 from grappler.passes.arithmetic.table import DROPS, FLATTENS, MAX_JOINED_INPUTS, RULES
 from grappler.rewrite.expressions import as_expression
 from grappler.rewrite.language import op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Node, Tensor, is_private
-
-_SLOTS_OF_VALUE_AND_AXIS = {"Split": (1, 0), "SplitV": (0, 2)}
 
 
 def _integer(tensor: Tensor) -> int | None:
@@ -54,9 +53,9 @@ def join_constant_parts(node: Node) -> Answer:
 def cancel_split(node: Node) -> Answer:
     """Concat(*Split(x)) => x, along one axis."""
     *parts, axis = node.inputs
-    if not parts or (split := parts[0].node).op not in _SLOTS_OF_VALUE_AND_AXIS or parts != split.outputs:
+    if not parts or (split := parts[0].node).op not in SPLIT_SLOTS or parts != split.outputs:
         return None
-    value, split_axis = (split.inputs[slot] for slot in _SLOTS_OF_VALUE_AND_AXIS[split.op])
+    value, split_axis = (split.inputs[slot] for slot in SPLIT_SLOTS[split.op])
     return value if _integer(axis) is not None and _integer(axis) == _integer(split_axis) else None
 
 

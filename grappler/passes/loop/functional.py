@@ -15,7 +15,6 @@ from grappler_core import ordering
 from grappler_core.flags import EFFECT
 from grappler_core.prune import close_fanin
 
-_WITHOUT_GRADIENT = dtypes.INTEGERS | {dtypes.BOOL, dtypes.STRING}
 _LOSES_GRADIENT = "an input would have no gradient, instead of one of zero"
 
 _Outcome: TypeAlias = tuple[Kind, list[Tensor]] | str | None  # what the node becomes, or why it stays
@@ -64,11 +63,11 @@ def call_taken_branch(edit: Edit, library: Library, node: int) -> _Outcome:
 def _ignores_a_differentiable_input(branch: Function) -> bool:
     body, (argument_types, result_types) = branch.body, branch.types
     assert body is not None
-    if _WITHOUT_GRADIENT.issuperset(result_types):
+    if dtypes.WITHOUT_GRADIENT.issuperset(result_types):
         return False
     is_needed = close_fanin(body.graph, roots=body.results)
     pairs = zip(body.arguments, argument_types, strict=True)
-    return not all(is_needed[argument] or dtype in _WITHOUT_GRADIENT for argument, dtype in pairs)
+    return not all(is_needed[argument] or dtype in dtypes.WITHOUT_GRADIENT for argument, dtype in pairs)
 
 
 def skip_idle_while(edit: Edit, library: Library, node: int) -> _Outcome:
@@ -84,6 +83,6 @@ def skip_idle_while(edit: Edit, library: Library, node: int) -> _Outcome:
         return None
     if functions[0].state & EFFECT:
         return "its condition has a side effect"
-    if library.differentiable and not _WITHOUT_GRADIENT.issuperset(kind.input_types):
+    if library.differentiable and not dtypes.WITHOUT_GRADIENT.issuperset(kind.input_types):
         return _LOSES_GRADIENT
     return edit.catalog.kind("IdentityN", T=kind.input_types), inputs
