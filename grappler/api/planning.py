@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 def make_plan(options: Options, notes: list[str]) -> Plan:
     rule_passes = _rule_passes(options)
-    target_passes = target_named(options.target).passes if options.target else ()
-    others = [*rule_passes, *target_passes]
+    target = target_named(options.target) if options.target else None
+    target_passes, last_passes = (target.passes, target.last_passes) if target else ((), ())
+    others = [*rule_passes, *target_passes, *last_passes]
     skipped = passes_named(*options.skip, among=others)
     if options.config is not None and options.passes is not None:
         raise InputError("give either passes or a config, not both")
@@ -37,7 +38,7 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
         passes += target_passes
     passes = [entry for entry in passes if entry not in skipped]
     # A target is a request for its rewrites, which may change the rounding.
-    inexact = frozenset(entry.name for entry in (passes if options.aggressive else target_passes))
+    inexact = frozenset(entry.name for entry in (*(passes if options.aggressive else target_passes), *last_passes))
     settings = replace(
         plan.settings,
         aggressive=plan.settings.aggressive | inexact,
@@ -46,7 +47,8 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
         one_device=bool(options.freeze or options.weights),
     )
     declared = tuple([op_def for entry in rule_passes for op_def in entry.declared_ops])
-    return replace(plan, passes=tuple(passes), settings=settings, declared_ops=declared)
+    last_passes = tuple([entry for entry in last_passes if entry not in skipped and options.passes is None])
+    return replace(plan, passes=tuple(passes), settings=settings, declared_ops=declared, last_passes=last_passes)
 
 
 def _rule_passes(options: Options) -> list["RulePass"]:

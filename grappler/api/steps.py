@@ -1,11 +1,14 @@
 """The steps of a run, in their order. Those that few runs take are imported when one does."""
 
+from dataclasses import replace
+
 from grappler.api.options import SPECS, VERIFY_OPTIONS, Options
 from grappler.api.recording import recorded
 from grappler.deploy.trimming import forget_training, keep_signatures
 from grappler.formats.model import Container
 from grappler.graph.names import node_name
 from grappler.passes.driver import Plan, run_plan
+from grappler.passes.table import passes_named
 from grappler.program.growth import undo_growth
 from grappler.program.integrity import check_references, mend_references
 from grappler.program.program import Program
@@ -21,6 +24,8 @@ _ONLY_FOR_SERVING = "only the serving graph gets the new {}; for tf.saved_model.
 def prepare(program: Program, options: Options, plan: Plan, context: Context) -> None:
     """The steps that decide what the model is. `load` takes these too."""
     program.module.may_grow = not program.file.is_saved_model or _asks_for_more(options)
+    if options.target and (converter := target_named(options.target).converter):
+        program.module.reader_ops = converter.ops
     if options.signature:
         keep_signatures(program, options.signature)
     if any(program.module.top.graph.find(node_name(name)) is None for name in program.roles.fetch):
@@ -106,6 +111,8 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
         from grappler.deploy.importers import forbid_lowering
 
         forbid_lowering(program.module)
+    for step in target_named(options.target).last_steps if options.target else ():
+        step(program, context)
     if options.strip_defaults:
         from grappler.deploy.defaults import strip_defaults
 
@@ -143,6 +150,8 @@ def _run_passes(program: Program, plan: Plan, context: Context) -> None:
     program.mark_roles()
     top_before = program.module.top.graph
     run_plan(plan, context)
+    if plan.last_passes:
+        run_plan(replace(plan, passes=(*plan.last_passes, *passes_named("pruning"))), context)
     if not program.module.may_grow and (undone := undo_growth(program, top_before)):
         listed = ", ".join(repr(name) if name else "the top graph" for name in undone[:3])
         rest = f" and {len(undone) - 3} more" if len(undone) > 3 else ""

@@ -51,6 +51,7 @@ class Module:
         self.serving: list[Function] = []  # those among them that are signatures
         self.aliased: list[Function] = []  # those that other tools look up, and look for calls of
         self.may_grow = True
+        self.reader_ops: frozenset[str] | None = None  # those of the converter that it is for, if any
         self.trains_top_graph = self.trains_functions = False  # where a loader lets users take gradients
         self.graph_read = graph
         self.n_nodes_read = graph.n_nodes + sum([function.n_nodes_in_data for function in self.functions_read])

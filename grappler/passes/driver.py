@@ -25,6 +25,7 @@ class Plan:
     optimize_functions: bool = True
     settings: Settings = field(default_factory=Settings)
     declared_ops: tuple[Message, ...] = ()  # OpDefs that patterns name, without which such nodes would be unknown
+    last_passes: tuple[Runnable, ...] = ()  # a target's, for rounds of their own at the end
 
     def has(self, name: str) -> bool:
         return any(entry.name == name for entry in self.passes)

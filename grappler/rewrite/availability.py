@@ -1,4 +1,4 @@
-"""Whether a rewrite may use an op: the model's TensorFlow must have had it, with a kernel for the dtype."""
+"""Whether a rewrite may use an op: its TensorFlow or converter must have it, with a kernel for the dtype."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -28,6 +28,8 @@ def _first_producers() -> dict[str, int]:
 
 def has_op(module: Module, op: str) -> bool:
     """A producer of 0 tells nothing: tools that freeze or cut graphs drop the version."""
+    if module.reader_ops is not None:
+        return op in module.reader_ops
     if not 0 < module.graph_header.versions.producer < _first_producers().get(op, 0):
         return True
     if module not in _OPS_READ:

@@ -200,7 +200,8 @@ class Replacement:
             if lacking := lacking_dtype(op, signature, attrs):
                 reasons.append(f"{op} has no kernel for {lacking}")
             elif not has_op(self._module, op):
-                reasons.append(f"the model's TensorFlow had no {op}")
+                reader = "the model's TensorFlow had" if self._module.reader_ops is None else "the target has"
+                reasons.append(f"{reader} no {op}")
             else:
                 return op
         raise Unavailable(reasons[0])

@@ -1,21 +1,34 @@
 """What a target can ask for, and which targets there are."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from grappler.errors import InputError
 from grappler.formats.model import Container
 from grappler.graph.names import suggest
 from grappler.passes.table import Runnable
+from grappler.program.program import Program
+from grappler.rewrite.context import Context
+from grappler.targets.converter import Converter
 
-TARGET_NAMES = ("serving",)  # each is also a module here, which defines TARGET
+TARGET_NAMES = (  # each is also a module here, which defines TARGET
+    "serving",
+    "onnx",
+)
+
+Step: TypeAlias = Callable[[Program, Context], None]
 
 
 @dataclass(frozen=True)
 class Target:
     container: Container  # the one that the runtime loads
     passes: tuple[Runnable, ...] = ()  # they run in each round, after the built-in ones
+    last_passes: tuple[Runnable, ...] = ()  # they run after those rounds, with no other pass but pruning
+    last_steps: tuple[Step, ...] = ()  # they run after every pass, so nothing undoes them
     restores_weights: bool = False  # large constants go into a checkpoint, once the passes are done
+    converter: Converter | None = None  # None if TensorFlow itself runs the model
 
 
 def check_target_name(name: str) -> str:

@@ -1,0 +1,66 @@
+"""The program that takes a frozen file into another runtime."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from grappler.rewrite.views import Node
+
+
+class End(NamedTuple):
+    """An input or an output."""
+
+    tensor: str  # as in "logits:0"
+    shape: tuple[int | None, ...] | None
+
+    @property
+    def node(self) -> str:
+        return self.tensor.rpartition(":")[0]
+
+
+class Handover(NamedTuple):
+    """A frozen file, and what a converter has to be told about it."""
+
+    path: str
+    inputs: list[End]
+    outputs: list[End]
+
+    def beside(self, suffix: str) -> str:
+        """A path for the converted model."""
+        return f"{self.path.removesuffix(PurePath(self.path).suffix)}{suffix}"
+
+
+class Obstacle(NamedTuple):
+    """A node that the converter will not take."""
+
+    node: "Node"
+    reason: str
+    option: str | None = None  # one that may help, such as "--shape"
+
+
+@dataclass(frozen=True)
+class Converter:
+    name: str  # of its target, and of its file in targets/ops/
+    command: Callable[[Handover], list[str]]  # as words, not yet quoted
+    # For a node whose op is on the list, what else the converter has against it. It is asked about `picky_ops` only.
+    objections: Callable[["Node"], Iterable[Obstacle]] = lambda _: ()
+    picky_ops: frozenset[str] = frozenset()
+
+    @cached_property
+    def _data(self) -> Any:
+        return json.loads(files("grappler.targets").joinpath("ops", f"{self.name}.json").read_bytes())
+
+    @property
+    def version(self) -> str:
+        """The package that the ops are those of, as in "tf2onnx 1.17.0"."""
+        return self._data["version"]
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        """Those that it takes. No rule writes another, so none undoes a lowering."""
+        return frozenset(self._data["ops"])
