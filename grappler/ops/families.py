@@ -26,12 +26,16 @@ from grappler.ops import (  # noqa: F401  (importing a family registers its ops)
     unary,
     variables,
 )
+from grappler.ops.costs import PRODUCTS, count_flops
 from grappler.ops.facts import Attrs, Fact, NotModelled
 from grappler.ops.operands import is_integral
 from grappler.ops.table import EVALUATORS, EXACT_IF, SHAPE_RULES
 from grappler.schema.dtypes import Array
 
-__all__ = ["EVALUATORS", "EXACT_IF", "SHAPE_RULES", "evaluate", "infer", "is_exact"]
+__all__ = ["EVALUATORS", "EXACT_IF", "MAX_OPERATIONS", "SHAPE_RULES", "evaluate", "infer", "is_affordable", "is_exact"]
+
+MAX_OPERATIONS = 1 << 32  # of one evaluation: a fraction of a second
+_COST_OF_INTEGER_OPERATION = 32  # numpy multiplies integer matrices without BLAS
 
 # Python and numpy refuse most of what TensorFlow refuses: an axis out of range, unequal lengths, a stride of zero.
 _REFUSALS = (NotModelled, ValueError, IndexError, ArithmeticError)
@@ -54,14 +58,23 @@ def infer(op: str, attrs: Attrs, inputs: Sequence[Fact]) -> list[Fact]:
     return [outputs] if isinstance(outputs, Fact) else outputs
 
 
+def is_affordable(op: str, attrs: Attrs, inputs: Sequence[Array]) -> bool:
+    """Whether the work is within MAX_OPERATIONS. That of all but products is in proportion to their data."""
+    if op not in PRODUCTS:
+        return True
+    outputs = infer(op, attrs, [Fact(x.shape) for x in inputs])
+    n_operations = count_flops(op, attrs, [x.shape for x in inputs], outputs[0].shape) if outputs else None
+    return (n_operations or 0) * (_COST_OF_INTEGER_OPERATION if is_integral(inputs[0]) else 1) <= MAX_OPERATIONS
+
+
 @np.errstate(all="ignore")
 def evaluate(op: str, attrs: Attrs, inputs: Sequence[Array]) -> list[Array] | None:
     """The op's outputs, which may be read-only views of its inputs. See `is_exact` for their last bits.
 
-    None for an op or dtype that we do not compute, where TensorFlow raises, and where its answer depends on the
-    platform. The caller bounds the size of the output, which `infer` predicts.
+    None for an op or dtype that we do not compute, where TensorFlow raises, where its answer depends on the platform,
+    and unless it `is_affordable`. The caller bounds the size of the output, which `infer` predicts.
     """
-    if (evaluator := EVALUATORS.get(op)) is None:
+    if (evaluator := EVALUATORS.get(op)) is None or not is_affordable(op, attrs, inputs):
         return None
     try:
         return evaluator(attrs, *inputs)

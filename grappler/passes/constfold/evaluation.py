@@ -5,7 +5,7 @@ import math
 
 from grappler.graph.core import Edit
 from grappler.graph.kinds import Kind
-from grappler.ops.families import EVALUATORS, EXACT_IF, evaluate, is_exact
+from grappler.ops.families import EVALUATORS, EXACT_IF, MAX_OPERATIONS, evaluate, is_affordable, is_exact
 from grappler.passes.constfold.last_bits import Deciders, is_batch_norm_rsqrt
 from grappler.rewrite.context import Context
 from grappler.rewrite.replacements import MAX_GROWTH_BYTES
@@ -97,6 +97,8 @@ def _evaluate(context: Context, kind: Kind, inputs: list[Kind], limit: int) -> l
     if _predicted_bytes(context, kind, inputs) > limit:
         return too_large
     outputs = evaluate(kind.op, kind.attrs, values)
+    if outputs is None and not is_affordable(kind.op, kind.attrs, values):
+        return f"computing it would take more than {MAX_OPERATIONS:,} operations"
     if outputs is None:
         return "TensorFlow would fail, or its result depends on the machine"
     if sum(map(_n_bytes, outputs)) > limit:
