@@ -1,6 +1,14 @@
 """Values as people read them, in a terminal or on a page."""
 
+import enum
 from collections.abc import Sequence
+
+
+class TextEnum(str, enum.Enum):
+    """A member reads as its value. It is Python 3.11's StrEnum."""
+
+    def __str__(self) -> str:
+        return self.value
 
 
 def printable(text: str) -> str:

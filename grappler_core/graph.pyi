@@ -1,5 +1,7 @@
 from collections.abc import Container, Mapping
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
+
+from typing_extensions import Self
 
 from grappler_core.table import Table
 

@@ -37,7 +37,7 @@ cdef enum:
     HUGE_PAGE_BYTES = 1 << 21
 
 # Random, so that no file can be crafted to collide. Ids never depend on it.
-cdef uint64_t[2] SEEDS = [int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(8))]
+cdef uint64_t[2] SEEDS = [int.from_bytes(os.urandom(8), "little"), int.from_bytes(os.urandom(8), "little")]
 
 
 cdef int _fail_out_of_memory() except -1 with gil:

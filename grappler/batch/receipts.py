@@ -17,6 +17,8 @@ from grappler.batch.task import Task
 from grappler.errors import GrapplerError
 from grappler.formats import atomic
 
+_PIECE_BYTES = 1 << 18
+
 
 @dataclass(frozen=True)
 class Receipt:
@@ -71,5 +73,8 @@ def _describe(value: Any) -> Any:
 
 
 def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while piece := file.read(_PIECE_BYTES):
+            digest.update(piece)
+    return digest.hexdigest()

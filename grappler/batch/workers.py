@@ -1,26 +1,19 @@
-"""Worker processes, as their parent sees them.
-
-They are plain subprocesses. `multiprocessing` would either fork a parent whose threads TensorFlow may hold, or import
-the caller's script again, and neither it nor a Dask thread can be stopped in the middle of one task.
-"""
+"""Worker processes, as their parent sees them. Unlike a Dask thread, one can be stopped in the middle of a task."""
 
 import math
-import os
-import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from grappler.batch.task import Record, Task
 from grappler.formats import atomic
+from grappler.processes import cause_of_death, start_module
 
 MAX_ATTEMPTS = 2
 POLL_SECONDS = 0.1
@@ -32,15 +25,15 @@ class _Worker:
         self._connection, theirs = Pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         self._is_ready = False
-        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "grappler.batch.work", str(theirs.fileno())],
+            self._process = start_module(
+                "grappler.batch.work",
+                str(theirs.fileno()),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,
                 pass_fds=[theirs.fileno()],
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": search_path},  # a worker has one core
+                default_env={"OPENBLAS_NUM_THREADS": "1"},  # a worker has one core
                 start_new_session=True,  # Ctrl-C is for the parent to act on
             )
 
@@ -61,10 +54,7 @@ class _Worker:
     def cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(GRACE_SECONDS)
-        if (status := self._process.returncode or 0) < 0:
-            return f"{signal.strsignal(-status)}" + (", perhaps for lack of memory" * (status == -signal.SIGKILL))
-        self._errors.seek(0)
-        return self._errors.read().decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {status}"
+        return cause_of_death(self._process.returncode or 0, self._errors)
 
     def stop(self) -> None:
         with self._process, self._connection, self._errors:

@@ -35,7 +35,7 @@ _FOREIGN = (
 )
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+|\S*)")
+_FIRST_FIELD = re.compile(r"^[^\S\n]*(\w+|[^\s#]\S*)", re.MULTILINE)
 _TEXT_FIELDS = {
     **dict.fromkeys(("node", "library", "versions", "version", "debug_info"), Container.GRAPH_DEF),
     **dict.fromkeys(
@@ -77,9 +77,7 @@ def is_text(data: memoryview) -> bool:
 
 def first_field(text: str) -> str:
     """The first word after blanks and comments."""
-    match = _FIRST_FIELD.match(text)
-    assert match is not None
-    return match[1]
+    return match[1] if (match := _FIRST_FIELD.search(text)) else ""
 
 
 def container_of_text(text: str, label: str) -> Container:

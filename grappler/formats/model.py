@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from grappler import protos
 from grappler.formats.input_file import InputFile
 from grappler.schema.messages import Message
+from grappler.wording import TextEnum
 
 if TYPE_CHECKING:
     from grappler.formats.checkpoint import StoredTensor
@@ -27,13 +28,13 @@ class Container(enum.Enum):
     SAVED_MODEL = "SavedModel"
 
 
-class Format(enum.StrEnum):
-    GRAPHDEF = enum.auto()
-    GRAPHDEF_TEXT = enum.auto()
-    METAGRAPH = enum.auto()
-    METAGRAPH_TEXT = enum.auto()
-    SAVED_MODEL = enum.auto()
-    SAVED_MODEL_TEXT = enum.auto()
+class Format(TextEnum):
+    GRAPHDEF = "graphdef"
+    GRAPHDEF_TEXT = "graphdef_text"
+    METAGRAPH = "metagraph"
+    METAGRAPH_TEXT = "metagraph_text"
+    SAVED_MODEL = "saved_model"
+    SAVED_MODEL_TEXT = "saved_model_text"
 
     @property
     def is_text(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ MAX_TEXT_BYTES = 256 << 20  # parsing takes about a second a megabyte, and many 
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LONG_STRING_CHARACTERS = 1 << 14
-_COMMENT_OR_STRING = re.compile(r"""#[^\n]*+|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'""")
-_STRING_PIECE = re.compile(r"(?:[^\\]|\\(?:[0-7]{1,3}|x[0-9A-Fa-f]{1,2}|u\w{4}|U\w{8}|.)){1,4096}+")
+_COMMENT_OR_STRING = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'""")
+_STRING_PIECE = re.compile(r"(?:[^\\]|\\(?:[0-7]{1,3}|x[0-9A-Fa-f]{1,2}|u\w{4}|U\w{8}|.)){1,4096}")
 
 
 def read_text(path: Path) -> str:
@@ -44,9 +45,21 @@ def check_decoded(text: str, label: str) -> None:
         raise InputError(f"{label}, line {line}: it is not UTF-8; save the file in that encoding")
 
 
-def _split_if_long(token: re.Match[str]) -> str:
+def _with_tokens_changed(text: str, change: Callable[[str], str]) -> str:
+    """Of comments and strings. A pattern that steps over escapes would take memory for each, so they are masked."""
+    masked = text.replace("\\\\", "__").replace('\\"', "__").replace("\\'", "__")
+    pieces, done = list[str](), 0
+    for token in _COMMENT_OR_STRING.finditer(masked):
+        start, end = token.span()
+        if (changed := change(old := text[start:end])) is not old:
+            pieces += text[done:start], changed
+            done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _split_if_long(text: str) -> str:
     """Protobuf's tokenizer takes 100 times a string's size in memory. Adjacent strings mean the same."""
-    text, quote = token[0], token[0][0]
+    quote = text[0]
     if len(text) < _LONG_STRING_CHARACTERS or quote == "#":
         return text
     return " ".join(f"{quote}{piece}{quote}" for piece in _STRING_PIECE.findall(text, 1, len(text) - 1))
@@ -57,8 +70,8 @@ def parse(text: str, message_class: Any, label: str, notes: list[str] | None = N
     from google.protobuf import text_format  # slow to import
 
     if not text.isascii() and _UNDECODED.search(text):
-        check_decoded(_COMMENT_OR_STRING.sub(lambda token: "" if token[0][0] == "#" else token[0], text), label)
-    text = _COMMENT_OR_STRING.sub(_split_if_long, text)
+        check_decoded(_with_tokens_changed(text, lambda token: "" if token[0] == "#" else token), label)
+    text = _with_tokens_changed(text, _split_if_long)
     try:
         try:
             return text_format.Merge(text, message_class(), descriptor_pool=POOL)

@@ -1,13 +1,15 @@
 """The program of a worker: it holds one model, and times it when its parent asks."""
 
-import resource
+import ctypes
+import os
+import pickle
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import IO
 
 from grappler.timing.figures import Seconds
 from grappler.timing.jobs import Job
@@ -41,24 +43,32 @@ class Stopwatch:
         return Seconds(statistics.median(durations), (time.process_time() - cpu) / len(durations))
 
     def read_peak_bytes(self) -> int:
-        if sys.platform != "linux":
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        # Here `ru_maxrss` starts at the size of the parent.
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        if sys.platform == "linux":  # there `ru_maxrss` starts at the size of the parent
+            return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        if sys.platform == "win32":
+            counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, where two DWORDs precede the peak
+            ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters))
+            return counters[1]
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def serve(parent: Connection) -> None:
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     stopwatch = Stopwatch()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
-            request, arguments = parent.recv()
+            request, arguments = pickle.load(requests)
             try:
                 with running():
                     reply = getattr(stopwatch, request)(*arguments)
             except RunFailure as failure:
                 reply = RunFailure(str(failure))  # without its cause, which may hold a graph and cannot be pickled
-            parent.send(reply)
+            pickle.dump(reply, replies)
+            replies.flush()
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as to_parent:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # a model may print
+        serve(sys.stdin.buffer, to_parent)

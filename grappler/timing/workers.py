@@ -1,19 +1,17 @@
 """A worker process, as its parent sees it. It is no fork, since a model's memory must be all its own."""
 
-import os
-import signal
+import pickle
 import subprocess
-import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import IO, Any
 
 from grappler.errors import InputError
+from grappler.processes import cause_of_death, start_module
 from grappler.verification.loaders.base import RunFailure
 
 TIMEOUT_SECONDS = 600  # for loading, or for one call
@@ -31,45 +29,50 @@ class WorkerFailure(InputError):
 class Worker:
     label: str
     process: subprocess.Popen[bytes]
-    connection: Connection
+    requests: IO[bytes]
+    replies: IO[bytes]
     errors: IO[bytes]
 
     def ask(self, request: str, *arguments: object) -> Any:
         """What that method of `work.Stopwatch` returns. Raises WorkerFailure."""
         try:
-            self.connection.send((request, arguments))
-            if not self.connection.poll(TIMEOUT_SECONDS):
-                raise WorkerFailure(self.label, f"it gave no answer in {TIMEOUT_SECONDS} s")
-            reply = self.connection.recv()
-        except (EOFError, ConnectionError):
-            raise WorkerFailure(self.label, f"its process died: {self._cause_of_death()}") from None
+            with self._deadline():
+                pickle.dump((request, arguments), self.requests)
+                self.requests.flush()
+                reply = pickle.load(self.replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            cause = cause_of_death(self.process.wait(), self.errors)
+            raise WorkerFailure(self.label, f"its process died: {cause}") from None
         if isinstance(reply, RunFailure):
             raise WorkerFailure(self.label, str(reply))
         return reply
 
-    def _cause_of_death(self) -> str:
-        if (status := self.process.wait()) < 0:
-            return f"{signal.strsignal(-status)}" + ", perhaps for lack of memory" * (status == -signal.SIGKILL)
-        self.errors.seek(0)
-        return self.errors.read().decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {status}"
+    @contextmanager
+    def _deadline(self) -> Iterator[None]:
+        """Windows cannot poll a pipe, but a read ends when the writer is killed."""
+        timer = threading.Timer(TIMEOUT_SECONDS, self.process.kill)
+        end = time.monotonic() + TIMEOUT_SECONDS
+        timer.start()
+        try:
+            yield
+        except Exception:
+            if time.monotonic() < end:
+                raise
+            raise WorkerFailure(self.label, f"it gave no answer in {TIMEOUT_SECONDS} s") from None
+        finally:
+            timer.cancel()
 
 
 @contextmanager
 def started_worker(label: str) -> Iterator[Worker]:
-    ours, theirs = Pipe()
-    search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    with ours, tempfile.TemporaryFile() as errors:
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "grappler.timing.work", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": search_path},
-            )
-        with process:
-            try:
-                yield Worker(label, process, ours, errors)
-            finally:
-                process.kill()
+    with (
+        tempfile.TemporaryFile() as errors,
+        start_module("grappler.timing.work", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        assert process.stdin is not None and process.stdout is not None
+        try:
+            yield Worker(label, process, process.stdin, process.stdout, errors)
+        finally:
+            process.kill()
+            with suppress(OSError):  # a request may be left that nobody will read
+                process.stdin.close()

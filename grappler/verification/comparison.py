@@ -1,6 +1,5 @@
 """How far an output of the optimized model is from the original's, over all runs."""
 
-import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from grappler.schema.dtypes import Array
-from grappler.wording import format_shape
+from grappler.wording import TextEnum, format_shape
 
 DEFAULT_TOLERANCE = 1e-4  # folding the batch norms of a deep float32 network stays well below this
 WEIGHT_TOLERANCES = {"fp16": 1e-2, "int8": 1e-1}  # after --weights
@@ -20,14 +19,14 @@ _SMALL_COLUMN = 1e-2  # of the output's scale
 _ROUNDING_SPREAD = 10  # times the largest error of the other columns
 
 
-class Kind(enum.StrEnum):
+class Kind(TextEnum):
     OUTPUT = "output"  # of a signature or of the graph
     FUNCTION = "function"  # a result of another saved function
     GRADIENT = "gradient"
     CONTENT = "content"  # of a variable or a table, after all calls
 
 
-class Status(enum.StrEnum):
+class Status(TextEnum):
     AGREES = "agrees"
     DIFFERS = "differs"
     RANDOM = "random"  # in the original, so its values say nothing

@@ -42,7 +42,8 @@ def import_tensorflow() -> Any:
 @contextmanager
 def quiet_tensorflow() -> Iterator[None]:
     """Its loaders warn of much that is no concern of whoever verifies."""
-    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         for logger in (import_tensorflow().get_logger(), logging.getLogger("absl")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)

@@ -99,7 +99,7 @@ def has_ended(process):
 def running_batch(*arguments):
     """The command in a process group of its own, as a shell would start it."""
     command = [sys.executable, "-m", "grappler", "batch", *map(str, arguments), *PRUNE]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, process_group=0) as process:
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True) as process:
         try:
             yield process
         finally:

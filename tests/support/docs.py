@@ -8,8 +8,10 @@ import io
 import re
 import shlex
 import shutil
-from contextlib import chdir, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
+
+import pytest
 
 from support.cli import run_cli
 
@@ -21,7 +23,8 @@ def run_page(page, folder):
     """Returns the names that its Python defined."""
     shutil.copytree(ROOT / "examples", folder / "examples")
     text, names, printed = (ROOT / page).read_text(), {"__name__": "manual"}, ""
-    with chdir(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
         for block in _BLOCK.finditer(text):
             (language, code), n_lines_before = block.groups(), text.count("\n", 0, block.start(2))
             if language == "text":

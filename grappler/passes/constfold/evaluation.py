@@ -68,9 +68,9 @@ def _fold(edit: Edit, context: Context, node: int, producers: list[int]) -> str 
         )
     else:
         known = context.cache(_SmallResults)
-        outputs = known.get((kind, *inputs)) or _evaluate(context, kind, inputs, limit)
+        outputs = known.get(key := (kind, *inputs)) or _evaluate(context, kind, inputs, limit)
         if isinstance(outputs, list) and sum(map(edit.catalog.encoded_size, outputs)) <= MAX_GROWTH_BYTES:
-            known[kind, *inputs] = outputs
+            known[key] = outputs
     if isinstance(outputs, str):
         return outputs
     return (
