@@ -53,7 +53,7 @@ class Converter:
 
     @cached_property
     def _data(self) -> Any:
-        return json.loads(files("grappler.targets").joinpath("ops", f"{self.name}.json").read_bytes())
+        return json.loads(files("grappler.targets").joinpath(f"ops/{self.name}.json").read_bytes())
 
     @property
     def version(self) -> str:
