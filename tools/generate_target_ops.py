@@ -4,13 +4,84 @@ Usage: generate_target_ops.py [NAME...]
 """
 
 import json
+import os
 import sys
+import tempfile
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from importlib.metadata import version
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
+from grappler.ops.traits import op_set
+from grappler.protos import GraphDef
 from grappler.schema.ops import registered_ops
 
 FOLDER = Path(__file__).parents[1] / "grappler" / "targets" / "ops"
+
+
+# TF Lite's package lists only its own ops. These are TensorFlow's that its converter renames, or spells with others.
+TFLITE_REWRITES = op_set("""
+    AddV2 All Any Assert AssignAddVariableOp AssignSubVariableOp AssignVariableOp AvgPool BatchMatMulV2 BatchMatMulV3
+    BiasAdd CheckNumerics ClipByValue ConcatV2 Const Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNative
+    DivNoNan DynamicStitch Einsum EmptyTensorList EnsureShape Enter Exit Expm1 FakeQuantWithMinMaxArgs
+    FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel FusedBatchNorm FusedBatchNormV3 GatherV2 HashTableV2
+    Identity IdentityN InvertPermutation IsFinite IsInf IsNan L2Loss LRN Log1p LookupTableFindV2 LookupTableImportV2
+    LookupTableSizeV2 LoopCond MatMul MatrixDiagV2 MatrixDiagV3 MatrixSetDiagV2 MatrixSetDiagV3 Max MaxPool Merge Min
+    MulNoNan NextIteration NoOp OnesLike Placeholder PlaceholderWithDefault Prod QuantizeAndDequantizeV4 RFFT
+    ReadVariableOp RealDiv Reciprocal ResourceGather Rint Selu ShapeN Sigmoid Size Snapshot
+    SoftmaxCrossEntropyWithLogits Softplus SparseSoftmaxCrossEntropyWithLogits StatelessIf StatelessWhile StopGradient
+    Switch Tan TensorListConcatV2 TensorListFromTensor TensorListGetItem TensorListLength TensorListPushBack
+    TensorListReserve TensorListResize TensorListSetItem TensorListStack TensorScatterUpdate VarHandleOp Xdivy Xlog1py
+    Xlogy
+""")
+TFLITE_NAMESAKES = op_set("HashTable Skipgram")  # other ops than TensorFlow's of these names
+
+# What tf2onnx's rewriters take, before its handlers see the graph, or what TensorFlow's Grappler removes for it.
+ONNX_REWRITES = op_set("""
+    Assert Enter Exit InitializeTableV2 LookupTableImportV2 LoopCond Merge NextIteration Rank ShapeN Snapshot Switch
+    TensorArrayGatherV3 TensorArrayReadV3 TensorArrayScatterV3 TensorArraySizeV3 TensorArrayV3 TensorArrayWriteV3
+""")
+
+
+def tflite() -> tuple[str, set[str]]:
+    from ai_edge_litert.schema_py_generated import BuiltinOperator
+
+    builtins = {name.replace("_", "").lower() for name in vars(BuiltinOperator)}
+    same_names = {op for op in registered_ops() if op.lower() in builtins} - TFLITE_NAMESAKES
+    return f"TF Lite {import_module('tensorflow').__version__}", same_names | TFLITE_REWRITES
+
+
+def openvino() -> tuple[str, set[str]]:
+    """Its package has no list, so it is given each op. A node without inputs crashes it only if it has a rule."""
+    os.environ["CI"] = "true"  # no usage statistics
+    import_module("openvino.frontend")
+    ops, taken = sorted(registered_ops()), set()
+    while ops:
+        with ProcessPoolExecutor(1, get_context("fork")) as pool, suppress(BrokenProcessPool):
+            while ops:
+                taken.add(op := ops.pop())
+                if not pool.submit(_openvino_has_rule, op).result():
+                    taken.remove(op)
+    return f"OpenVINO {version('openvino')}", taken
+
+
+@cache
+def _openvino_frontend() -> Any:
+    return import_module("openvino.frontend").FrontEndManager().load_by_framework("tf")
+
+
+def _openvino_has_rule(op: str) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=".pb", buffering=0) as file:
+        file.write(GraphDef(node=[{"name": "node", "op": op}]).SerializeToString())
+        try:
+            _openvino_frontend().convert(_openvino_frontend().load(file.name))
+        except Exception as error:
+            return "No conversion rule found" not in str(error)
+    return True
 
 
 def onnx() -> tuple[str, set[str]]:
@@ -20,12 +91,14 @@ def onnx() -> tuple[str, set[str]]:
     from grappler.targets.onnx import OPSET
 
     handled = {op for opset in tf_op.get_opsets()[""][: OPSET + 1] for op in opset}
-    return f"tf2onnx {version('tf2onnx')}", handled & registered_ops().keys()
+    return f"tf2onnx {version('tf2onnx')}", (handled | ONNX_REWRITES) & registered_ops().keys()
 
 
 # Each gives the package with its version, and the ops.
 SOURCES = {
+    "tflite": tflite,
     "onnx": onnx,
+    "openvino": openvino,
 }
 
 if __name__ == "__main__":

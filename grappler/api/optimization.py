@@ -12,6 +12,7 @@ from grappler.errors import InputError
 from grappler.passes.driver import Plan
 from grappler.rewrite.context import Context
 from grappler.rewrite.trace import Progress, Trace
+from grappler.targets.table import target_named
 
 
 def optimize(model: Any, **options: Any) -> Result:
@@ -64,4 +65,6 @@ def _optimize(model: Any, plan: Plan, given: Options, options: Options, notes: l
             finish(program, options, plan, context)
     except MemoryError:
         raise InputError(f"there is not enough memory for {file.label}") from None
-    return Result(programs, contexts, options.format, time.perf_counter() - start)
+    result = Result(programs, contexts, options.format, time.perf_counter() - start)
+    result._converter = target_named(options.target).converter if options.target else None
+    return result

@@ -83,7 +83,9 @@ def _weights(value: Any) -> str:
 
 
 def _format_for(target: str, given: Format | None) -> Format:
-    format = Format.of(target_named(target).container, is_text=False)
+    converter, format = target_named(target).converter, Format.of(target_named(target).container, is_text=False)
+    if converter is not None and converter.reads_folders and given is Format.SAVED_MODEL:
+        return given
     if given is not None and given.container is not format.container:
         advice = "; name a folder as the output" if format is Format.SAVED_MODEL else ""
         raise InputError(f"the target {target} needs the format {format}, not {given}{advice}")

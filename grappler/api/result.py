@@ -19,6 +19,7 @@ from grappler.program.packaging import check_stateless, package, sole_program
 from grappler.program.program import Program
 from grappler.program.side_files import carried_files, check_sources
 from grappler.rewrite.context import Context
+from grappler.targets.converter import Converter
 
 
 class Result:
@@ -30,6 +31,8 @@ class Result:
         self._source = programs[0].file
         self._format = format  # the one that it was optimized for
         self._seconds = seconds
+        self._converter: Converter | None = None  # its target's
+        self._destination: str | None = None  # where the command is going to write it
         # These parts of the report come from running the result, so they are set later, if at all.
         self._verification: dict[str, Any] | None = None
         self._tuning: dict[str, Any] | None = None
@@ -52,9 +55,21 @@ class Result:
         self._source.check_unchanged()
         n_bytes = sum(len(chunk) for chunks in self._graphs for chunk in chunks)
         return make_report(self._programs, self._contexts, n_bytes, self._seconds) | {
+            "conversion": self._conversion(),
             "verification": self._verification,
             "tuning": self._tuning,
         }
+
+    def _conversion(self) -> dict[str, Any] | None:
+        if self._converter is None:
+            return None
+        from grappler.api.conversion import describe_conversion
+
+        return describe_conversion(self._programs[0], self._converter, self._destination, self._is_folder)
+
+    @property
+    def _is_folder(self) -> bool:
+        return self._format is not None and self._format.container is Container.SAVED_MODEL
 
     def _repr_html_(self) -> str:
         from grappler.reports.page import render_summary
@@ -81,7 +96,7 @@ class Result:
         With `force` it replaces a file or a SavedModel, but never another folder; whatever else is in the SavedModel's
         folder stays. "-" is standard output.
         """
-        if format is None and self._format is not None and self._format.container is Container.SAVED_MODEL:
+        if format is None and self._is_folder:
             refuse_file_suffix(path)
         save_as(self, path, format or self._format, force)
 
@@ -123,6 +138,11 @@ class Result:
 def brief_report(result: Result) -> dict[str, Any]:
     """The report without the costs, which take a shape analysis."""
     return result._brief_report
+
+
+def set_destination(result: Result, path: Path | None) -> None:
+    """For the converter's command in the report."""
+    result._destination = None if path is None else str(path)
 
 
 def rehearse_saving(result: Result, format: Format) -> None:

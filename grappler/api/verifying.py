@@ -10,13 +10,15 @@ from grappler.api.loading import file_of
 from grappler.api.options import Options
 from grappler.api.result import Result
 from grappler.errors import MismatchError
-from grappler.formats.model import Format, ModelFile
+from grappler.formats.model import Container, Format, ModelFile
 from grappler.formats.reading import read_model
 from grappler.program import signatures
 from grappler.program.program import Program
+from grappler.targets.handover import hand_over
 from grappler.verification.models import verify_models
 from grappler.verification.request import Request
 from grappler.verification.runtime import import_tensorflow
+from grappler.verification.runtimes.checking import check_in_runtime
 from grappler.verification.verdict import Verdict
 
 
@@ -61,9 +63,15 @@ def _compare_with_result(original: ModelFile, result: Result, request: Request, 
         format = Format.SAVED_MODEL if programs[0].state and not source.is_saved_model else source.format
     with tempfile.TemporaryDirectory() as folder:
         notes = list(source.notes)
-        result.save(Path(folder, "optimized"), format)
+        is_folder = format.container is Container.SAVED_MODEL
+        result.save(path := Path(folder, "optimized" if is_folder else "optimized.pb"), format)  # converters go by it
         source.notes[:] = notes  # those of this trial are not the user's concern
-        return verify_models(original, read_model(Path(folder, "optimized")), request, programs)
+        verdict = verify_models(original, read_model(path), request, programs)
+        if result._converter is not None and not verdict.mismatch:
+            model = hand_over(programs[0], str(path), is_folder)
+            target, tolerance = result._converter.name, request.tolerance
+            verdict.runtime = check_in_runtime(target, programs[0], model, verdict.trials, tolerance)
+        return verdict
 
 
 def request_of(model: Any, options: Options) -> Request:

@@ -8,7 +8,7 @@ import click
 
 from grappler.api.optimization import run
 from grappler.api.options import Options
-from grappler.api.result import brief_report, save_as
+from grappler.api.result import brief_report, save_as, set_destination
 from grappler.cli import EXIT_BAD_INPUT
 from grappler.cli.display import complain, print_advice, print_table, progress_line, say
 from grappler.cli.flags import option_flags
@@ -17,6 +17,7 @@ from grappler.errors import InputError
 from grappler.formats import atomic
 from grappler.formats.paths import GivenPath, local_path, real_path
 from grappler.formats.targets import Target
+from grappler.reports.conversion import OBSTACLE_HEADERS, conversion_heading, obstacle_rows
 from grappler.reports.data import comparison_rows
 from grappler.reports.writing import write_report
 
@@ -55,6 +56,7 @@ def command(model: str, output: str, force: bool, report_to: str | None, **given
     with _advising(model, output, given | {"force": force, "report": report_to}):
         with progress_line() as progress:
             result = run(model, options, progress)
+            set_destination(result, None if target.is_stream else target.path)
             # Before saving, which may replace the input.
             report = result.report if report_path else brief_report(result)
         save_as(result, output, given["format"], force)
@@ -64,6 +66,8 @@ def command(model: str, output: str, force: bool, report_to: str | None, **given
     with redirect_stdout(sys.stderr if target.path is None else sys.stdout):
         _print_report(report)
         say(f"wrote {'to ' * target.is_stream}{target.label}")
+        if report["conversion"] is not None:
+            _print_conversion(report["conversion"])
 
 
 @contextmanager
@@ -98,6 +102,17 @@ def _print_report(report: dict[str, Any]) -> None:
         say()
         print_outputs(verification)
         say(verification["summary"])
+        if verification["runtime"] is not None:
+            say(verification["runtime"]["summary"])
+
+
+def _print_conversion(conversion: dict[str, Any]) -> None:
+    say()
+    if conversion["obstacles"]:
+        say(f"{conversion_heading(conversion)}:")
+        print_table(OBSTACLE_HEADERS, obstacle_rows(conversion))
+    else:
+        print_advice(conversion_heading(conversion), conversion["command"], ())
 
 
 def _report_path(given: str, others: list[GivenPath | None]) -> Path:

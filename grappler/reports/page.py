@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from grappler.reports.chart import layer_chart, pass_chart
+from grappler.reports.conversion import OBSTACLE_HEADERS, conversion_heading, obstacle_rows
 from grappler.reports.data import comparison_rows, cost_rows, whole_sizes
 from grappler.reports.markup import Content, Element, render, tag
 from grappler.reports.parts import change, figure, format_seconds, headline, page, section, table
@@ -25,7 +26,8 @@ def render_report(report: dict[str, Any]) -> str:
         ),
         _cost_figures(costs) if costs else None,
         section("Notes", _list(report["notes"])) if report["notes"] else None,
-        section("Verification", _list([verdict["summary"]])) if (verdict := report.get("verification")) else None,
+        _conversion(report["conversion"]) if report.get("conversion") else None,
+        _verification(report["verification"]) if report.get("verification") else None,
         section("Passes", pass_chart(runs)) if runs else None,
         section("Heaviest layers", layer_chart(costs)) if costs and costs["flops"] else None,
         _ops(report),
@@ -51,6 +53,16 @@ def _cost_figures(costs: dict[str, Any]) -> Element:
 
 def _list(notes: list[str]) -> Element:
     return tag("ul", *(tag("li", note) for note in notes))
+
+
+def _conversion(conversion: dict[str, Any]) -> Element:
+    rows = obstacle_rows(conversion)
+    rest = table(OBSTACLE_HEADERS, rows, numeric=()) if rows else tag("p", tag("code", conversion["command"]))
+    return section("Conversion", tag("p", f"{conversion_heading(conversion)}:"), rest)
+
+
+def _verification(verdict: dict[str, Any]) -> Element:
+    return section("Verification", _list([part["summary"] for part in (verdict, verdict.get("runtime")) if part]))
 
 
 def _ops(report: dict[str, Any]) -> Element:

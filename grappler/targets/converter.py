@@ -8,6 +8,8 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from grappler.functions.function import Function
+
 if TYPE_CHECKING:
     from grappler.rewrite.views import Node
 
@@ -17,6 +19,7 @@ class End(NamedTuple):
 
     tensor: str  # as in "logits:0"
     shape: tuple[int | None, ...] | None
+    key: str = ""  # in the signature, or as the user named it
 
     @property
     def node(self) -> str:
@@ -24,15 +27,18 @@ class End(NamedTuple):
 
 
 class Handover(NamedTuple):
-    """A frozen file, and what a converter has to be told about it."""
+    """A written model, and what a converter has to be told about it."""
 
     path: str
     inputs: list[End]
     outputs: list[End]
+    signature: str | None = None  # its key, if the model is a SavedModel and not a frozen file
+    tags: tuple[str, ...] = ()
 
     def beside(self, suffix: str) -> str:
         """A path for the converted model."""
-        return f"{self.path.removesuffix(PurePath(self.path).suffix)}{suffix}"
+        path = self.path.rstrip("/")
+        return (path if self.signature else path.removesuffix(PurePath(path).suffix)) + suffix
 
 
 class Obstacle(NamedTuple):
@@ -50,6 +56,8 @@ class Converter:
     # For a node whose op is on the list, what else the converter has against it. It is asked about `picky_ops` only.
     objections: Callable[["Node"], Iterable[Obstacle]] = lambda _: ()
     picky_ops: frozenset[str] = frozenset()
+    reads_folders: bool = False  # it also takes a SavedModel, which can hold tables and variables
+    fuses: Callable[[Function], bool] = lambda _: False  # whether it makes one op of a call, whatever the body holds
 
     @cached_property
     def _data(self) -> Any:

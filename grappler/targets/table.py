@@ -15,7 +15,9 @@ from grappler.targets.converter import Converter
 
 TARGET_NAMES = (  # each is also a module here, which defines TARGET
     "serving",
+    "tflite",
     "onnx",
+    "openvino",
 )
 
 Step: TypeAlias = Callable[[Program, Context], None]

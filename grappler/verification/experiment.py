@@ -57,6 +57,10 @@ class Experiment(Generic[C]):
         """The original's, one for each feed."""
         return [step.wanted for step in self._steps if step.call is call]
 
+    def random_labels(self, call: C) -> set[str]:
+        """The outputs that differed between runs of the original, once `judge` has run."""
+        return {label for step in self._steps if step.call is call for label in step.random}
+
     def accept_too(self, call: C, answers: list[Answer]) -> list[str]:
         """Let the optimized model give these answers, which the original gave elsewhere. Returns where it does."""
         labels = []

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
 from grappler.errors import InputError
 from grappler.formats.model import Container
@@ -12,7 +13,7 @@ from grappler.verification.calls import GraphCall, content_call, plan_calls
 from grappler.verification.comparison import Comparison, Kind, Status, merged
 from grappler.verification.experiment import Experiment
 from grappler.verification.feeds import Given
-from grappler.verification.loaders.base import C, RunFailure
+from grappler.verification.loaders.base import C, RunFailure, Values
 from grappler.verification.loaders.objects import ObjectLoader
 from grappler.verification.loaders.sessions import (
     LOADERS,
@@ -28,6 +29,13 @@ from grappler.verification.saved_objects import FunctionCall
 from grappler.verification.subject import Subject, draws_random_numbers
 
 
+class Trial(NamedTuple):
+    """A run of the original, by the optimized model's tensors. Random outputs are left out."""
+
+    feed: Values
+    answers: Values
+
+
 class Pair:
     def __init__(self, original: Subject, optimized: Subject, request: Request, cuts: Mapping[str, str]) -> None:
         """Raises InputError if running the models is refused. `cuts` has the placeholder for each --cut-at."""
@@ -35,6 +43,7 @@ class Pair:
         self.comparisons: list[Comparison] = []
         self.loaders: list[str] = []  # those that the optimized model was tried in
         self.notes: list[str] = []
+        self.trials: list[Trial] = []  # of the first call
         self._calls = plan_calls(original, optimized, request, cuts)
         self._given = Given.of(request, original, self._calls)
         self._are_saved_models = original.container is optimized.container is Container.SAVED_MODEL
@@ -120,6 +129,7 @@ class Pair:
                 comparisons = experiment.comparisons()
             self._add(after.name, comparisons)
             self._note_help(before, after, failures)
+            self._keep_trials(experiment)
             return experiment
         self.comparisons += [
             Comparison(label, Status.NOT_RUN, str(failures[-1]), is_optional=call.is_optional)
@@ -127,6 +137,15 @@ class Pair:
             for label in call.labels
         ]
         return None
+
+    def _keep_trials(self, experiment: Experiment[GraphCall]) -> None:
+        for call in self._calls[:1]:
+            random = experiment.random_labels(call)
+            outputs = {label: name for label, name in call.optimized_outputs.items() if label not in random}
+            for feed, answer in zip(experiment.feeds(call), experiment.answers(call), strict=True):
+                renamed = {name: feed[source] for name, source in call.optimized_inputs if source in feed}
+                values = {name: value for label, name in outputs.items() if (value := answer.get(label)) is not None}
+                self.trials.append(Trial(renamed, values))
 
     def _accept_answers_of_objects(self, sessions: Experiment[GraphCall], files: ExitStack) -> bool:
         """Whether the optimized model gave, in a session, an answer that the original gives only as objects.

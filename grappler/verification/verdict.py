@@ -5,7 +5,7 @@ from typing import Any
 
 from grappler.errors import InputError, MismatchError
 from grappler.verification.comparison import Comparison, Kind, Status
-from grappler.verification.pair import Pair
+from grappler.verification.pair import Pair, Trial
 
 _MAX_OUTPUTS_NAMED = 3
 
@@ -17,8 +17,11 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)  # what the optimized model gave up on purpose
     location: str = ""  # where the models begin to differ, if they do and that was asked for
+    trials: list[Trial] = field(default_factory=list)
+    runtime: dict[str, Any] | None = None  # how it went in the target's own
 
     def add(self, pair: Pair, prefix: str = "") -> None:
+        self.trials = self.trials or pair.trials
         self.comparisons += [replace(row, name=prefix + row.name) for row in pair.comparisons]
         self.loaders += [loader for loader in pair.loaders if loader not in self.loaders]
         self.notes += [note for note in pair.notes if note not in self.notes]
@@ -78,6 +81,7 @@ class Verdict:
             "not_compared": self.not_compared,
             "loaders": self.loaders,
             "notes": self.notes,
+            "runtime": self.runtime,
         }
 
 

@@ -1,0 +1,64 @@
+"""The nodes of a finished model that its converter will not take, and the option that may remove each."""
+
+import re
+from collections.abc import Iterator
+
+from grappler.functions.calls import USES_FUNCTION, is_call
+from grappler.functions.function import Function
+from grappler.functions.module import Module
+from grappler.functions.traversal import post_order
+from grappler.graph.catalog import SIGNATURE_OPS
+from grappler.program.resources import find_nodes
+from grappler.rewrite.views import Graph, Node
+from grappler.targets.converter import Converter, Handover, Obstacle
+from grappler_core.prune import close_fanin
+
+# By op. The first row that matches counts.
+_OPTIONS = (
+    (r"Var.*|.*Variable.*|Assign.*|Resource(Gather|Scatter).*", "--state-as-io"),
+    (r"(Stateful)?PartitionedCall", "--erase-noinline"),
+    (r"Switch|Merge|(Stateless)?(If|Case)", "--bind"),
+    (r".*(Iterator|Queue|Parse|Decode|Read|String|Regex|Unicode|Table).*", "--cut-at"),
+)
+_LOOPS = re.compile(r"Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration")
+
+
+def find_obstacles(module: Module, converter: Converter, model: Handover) -> Iterator[tuple[str, Obstacle]]:
+    """Among what the outputs need. Each comes with the name of its function, which is empty for the top graph."""
+    top, library = module.top.graph, module.library
+    needed = close_fanin(top, roots=find_nodes(top, (end.tensor for end in model.outputs)))
+    has_open_shapes = any(end.shape is None or None in end.shape for end in model.inputs)
+
+    def unfused(functions: list[Function]) -> list[Function]:
+        return [function for function in functions if not converter.fuses(function)]
+
+    called = [f for node in top.having(USES_FUNCTION) if needed[node] for f in library.named_by_kind(top.kind(node))]
+    functions = post_order(unfused(called), lambda function: unfused(library.named_by_function(function)))
+    for scope in (module.top, *(function.body for function in functions if function.body is not None)):
+        lacking = scope.graph.count_ops().keys() - converter.ops - set(SIGNATURE_OPS)
+        for node in Graph(scope.graph, module.shapes.analyze).nodes(lacking | converter.picky_ops):
+            kind = scope.graph.kind(node.index)
+            if scope is module.top and not needed[node.index]:
+                continue
+            if is_call(kind) and (named := library.named_by_kind(kind)) and not unfused(named):
+                continue
+            if node.op in lacking:
+                yield scope.name, Obstacle(node, "it lacks the op", _option_for(node, has_open_shapes))
+            else:
+                yield from ((scope.name, obstacle) for obstacle in converter.objections(node))
+
+
+def _option_for(node: Node, has_open_shapes: bool) -> str:
+    if has_open_shapes and (_LOOPS.fullmatch(node.op) or _reads_only_shapes(node)):
+        return "--shape"
+    return next((option for ops, option in _OPTIONS if re.fullmatch(ops, node.op)), "--fetch or --cut-at")
+
+
+def _reads_only_shapes(node: Node) -> bool:
+    """Then it becomes a constant once they are known."""
+
+    def producers(other: Node) -> list[Node]:
+        return [] if other.op in ("Shape", "ShapeN", "Size", "Rank") else [tensor.node for tensor in other.inputs]
+
+    sources = {other.op for other in post_order([node], producers) if not producers(other)} - {"Const"}
+    return bool(sources) and sources <= {"Shape", "ShapeN", "Size", "Rank"}

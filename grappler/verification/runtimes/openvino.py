@@ -1,0 +1,24 @@
+"""OpenVINO's converter, and its CPU plugin in float32."""
+
+from pathlib import Path
+
+import openvino
+
+from grappler.schema.dtypes import Array
+from grappler.targets.converter import Handover
+from grappler.verification.runtimes.table import Run
+
+
+def load(model: Handover, scratch: Path) -> Run:
+    inputs, outputs = (
+        [end.key if model.signature else end.tensor for end in side] for side in (model.inputs, model.outputs)
+    )
+    converted = openvino.convert_model(model.path, output=None if model.signature else outputs)
+    compiled = openvino.Core().compile_model(converted, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    read = {name for slot in compiled.inputs for name in slot.get_names()}
+
+    def run(values: list[Array]) -> list[Array]:
+        answers = compiled({name: value for name, value in zip(inputs, values, strict=True) if name in read})
+        return [answers[name] for name in outputs]
+
+    return run

@@ -1,0 +1,36 @@
+"""The runtimes that --verify can try a model in, by the name of their target, which is also that of their extra."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from grappler.schema.dtypes import Array
+from grappler.targets.converter import Handover
+
+Run: TypeAlias = Callable[[list[Array]], list[Array]]  # in the order of the Handover's inputs and outputs
+
+# Without these, ONNX Runtime and OpenVINO's converter may send usage statistics.
+NO_STATISTICS = {"ORT_DISABLE_TELEMETRY": "1", "CI": "true"}
+
+
+class Runtime(NamedTuple):
+    title: str
+    packages: tuple[str, ...]  # as they are imported
+
+    @property
+    def lacking(self) -> list[str]:
+        return [package for package in self.packages if importlib.util.find_spec(package) is None]
+
+
+RUNTIMES = {  # each is also a module here, which defines `load(model: Handover, scratch: Path) -> Run`
+    "tflite": Runtime("TF Lite", ("ai_edge_litert",)),
+    "onnx": Runtime("ONNX Runtime", ("tf2onnx", "onnxruntime")),
+    "openvino": Runtime("OpenVINO", ("openvino",)),
+}
+
+
+def load_in(name: str, model: Handover, scratch: Path) -> Run:
+    """Converts the model in this process, with an empty folder for its files. Raises whatever the converter does."""
+    return importlib.import_module(f"grappler.verification.runtimes.{name}").load(model, scratch)
