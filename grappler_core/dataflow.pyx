@@ -1,10 +1,13 @@
-"""Forward dataflow over a graph, calling Python once per distinct (kind, input facts), not per node."""
+"""The facts of a graph's tensors, calling Python once per distinct (kind, input facts), not per node."""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
-from grappler_core.flags cimport FED, MERGE
+from grappler_core.catalog cimport Catalog
+from grappler_core.facts cimport Fact, join_facts
+from grappler_core.flags cimport CONST, DIRECT_CALL, FED, MERGE, NAMES_FUNCTION
 from grappler_core.graph cimport Graph, first_control, is_back_edge
 from grappler_core.table cimport Arena, Table, find
 from grappler_core.types cimport NONE, Span, edge_t, flags_t, node_t, span_of
@@ -12,6 +15,10 @@ from grappler_core.types cimport NONE, Span, edge_t, flags_t, node_t, span_of
 cdef enum:
     UNKNOWN = 0  # the id of the fact that says nothing, and of the outputs that are all so
     MAX_SWEEPS = 8  # over a graph with loops; after that nothing is known of any loop variable
+
+    # Of the outputs of a node.
+    HAS_ANONYMOUS_SIZE = 1
+    HAS_KNOWN_VALUE = 2
 
 
 @cython.final
@@ -21,10 +28,6 @@ cdef class Facts:
     cdef Dataflow dataflow
     cdef vector[int32_t] outputs  # by node
 
-    @classmethod
-    def __class_getitem__(cls, _types):  # the stub is generic in the class of a fact
-        return cls
-
     def of(self, tensor):
         """The fact of (node, port). Nothing is known of a node that the graph lacks."""
         cdef size_t node
@@ -32,60 +35,74 @@ cdef class Facts:
         node, port = tensor
         return self.dataflow.facts[self.dataflow.fact_at(self.outputs[node], port) if node < self.outputs.size() else 0]
 
-    def select(self, Graph graph not None, flags_t without, predicate):
-        """The nodes, with none of these flags, that have an output whose fact satisfies `predicate`."""
-        cdef dict answers = {}
+    def fully_known(self, Graph graph not None, flags_t without):
+        """The nodes, with none of these flags, that have an output whose every element is known."""
         cdef node_t node
-        nodes = []
-        for node in range(min(graph.n_nodes, <node_t> self.outputs.size())):
-            if graph.node_flags[node] & without:
-                continue
-            outputs = self.outputs[node]
-            if outputs not in answers:
-                answers[outputs] = any(map(predicate, self.dataflow.facts_of(outputs)))
-            if answers[outputs]:
-                nodes.append(node)
-        return nodes
+        return [
+            node
+            for node in range(min(graph.n_nodes, <node_t> self.outputs.size()))
+            if self.dataflow.traits[self.outputs[node]] & HAS_KNOWN_VALUE and not graph.node_flags[node] & without
+        ]
+
+
+@cython.final
+cdef class _Individuals:
+    cdef unordered_map[int64_t, int32_t] outputs  # by name and outputs
 
 
 cdef class Dataflow:
-    """Interns facts, which are hashable, and remembers every transfer, for all graphs of one catalog.
+    """Interns facts and remembers every transfer, for all graphs of one catalog.
 
-    A subclass supplies `transfer`, `join` and `individualize`.
+    `infer(op, attrs, facts)` gives the facts of an op's first outputs. A subclass supplies `declared`, for the
+    `declaring_ops`, and `through_functions`.
     """
 
+    cdef Catalog catalog
+    cdef object infer
+    cdef object declaring_ops
     cdef list facts
     cdef dict fact_ids
     cdef Table tuples  # of fact ids: the outputs of a node
+    cdef vector[uint8_t] traits  # by tuple
     cdef Table transfers  # (kind, input fact ids) salted with FED or MERGE
     cdef vector[int32_t] transfer_results
-    cdef list generic  # by tuple: whether `individualize` has work to do on it
-    cdef dict individuals  # by Names, then (name, tuple)
+    cdef dict individuals  # by Names
 
-    def __init__(self, unknown):
+    def __init__(self, Catalog catalog not None, infer, declaring_ops):
         cdef Arena arena = Arena()
-        self.facts, self.fact_ids, self.generic, self.individuals = [unknown], {unknown: UNKNOWN}, [], {}
+        self.catalog, self.infer, self.declaring_ops = catalog, infer, declaring_ops
+        self.facts, self.fact_ids, self.individuals = [Fact()], {Fact(): UNKNOWN}, {}
         self.tuples, self.transfers = Table(arena), Table(arena)
         self._intern(())
 
     @classmethod
-    def __class_getitem__(cls, _types):
+    def __class_getitem__(cls, _types):  # the stub is generic in the class of the kinds
         return cls
 
-    def transfer(self, kind, inputs, bint fed):
+    def declared(self, kind, bint fed):
+        """The facts of the outputs of a node whose attributes tell them."""
+        raise NotImplementedError
+
+    def through_functions(self, kind, inputs):
+        """Those of a node that runs or names functions."""
+        raise NotImplementedError
+
+    def transfer(self, kind, list inputs not None, bint fed):
         """The facts of the outputs of such a node; fewer leave the rest unknown."""
-        raise NotImplementedError
+        return self._transfer(self.catalog.checked_kind(kind), inputs, fed)
 
-    def join(self, facts):
-        """What holds whichever of these does."""
-        raise NotImplementedError
-
-    def is_generic(self, fact):
-        raise NotImplementedError
-
-    def individualize(self, fact):
-        """A generic fact as it holds of one node: two nodes with equal input facts may still differ."""
-        raise NotImplementedError
+    cdef object _transfer(self, int32_t kind_id, list inputs, bint fed):
+        cdef flags_t flags = self.catalog.kinds[kind_id].flags
+        kind = self.catalog.kind_object(kind_id)
+        if kind.n_inputs != len(inputs):
+            return ()
+        if flags & (DIRECT_CALL | NAMES_FUNCTION):
+            return () if fed else self.through_functions(kind, inputs)
+        if (op := kind.op) in self.declaring_ops:
+            return self.declared(kind, fed)
+        if fed:
+            return ()
+        return (kind.fact,) if flags & CONST else self.infer(op, kind.attrs, inputs)
 
     cdef inline int32_t fact_at(self, int32_t outputs, int32_t port) noexcept:
         if not 0 <= port < self.tuples.keys[outputs].size // 4:
@@ -97,37 +114,40 @@ cdef class Dataflow:
 
     cdef int32_t _intern(self, facts) except -1:
         cdef vector[int32_t] ids
+        cdef uint8_t traits = 0
+        cdef Fact fact
         for fact in facts:
+            if fact is None:
+                raise TypeError("None is no Fact")
             ids.push_back(self.fact_ids.setdefault(fact, len(self.facts)))
             if ids.back() == len(self.facts):
                 self.facts.append(fact)
+            traits |= HAS_ANONYMOUS_SIZE * fact.has_anonymous_size() | HAS_KNOWN_VALUE * fact.has_known_value()
         cdef int32_t outputs = self.tuples.intern(span_of(ids.data(), ids.size() * 4))
-        if outputs == len(self.generic):
-            self.generic.append(any([self.is_generic(fact) for fact in facts]))
+        if <size_t> outputs == self.traits.size():
+            self.traits.push_back(traits)
         return outputs
 
-    cdef int32_t _apply(self, Graph graph, vector[int32_t]& key, int32_t salt) except -1:
+    cdef int32_t _apply(self, vector[int32_t]& key, int32_t salt) except -1:
         # key: a kind, then the ids of the input facts.
         cdef Span span = span_of(key.data(), key.size() * 4)
         cdef int32_t known = find(self.transfers, span, salt), outputs
         if known != NONE:
             return self.transfer_results[known]
         inputs = [self.facts[key[index]] for index in range(1, key.size())]
-        if salt == MERGE:
-            outputs = self._intern([self.join(inputs)])
-        else:
-            outputs = self._intern(self.transfer(graph.catalog.kind_object(key[0]), inputs, salt == FED))
+        outputs = self._intern([join_facts(inputs)] if salt == MERGE else self._transfer(key[0], inputs, salt == FED))
         if <size_t> self.transfers.intern(span, salt) == self.transfer_results.size():
             self.transfer_results.push_back(outputs)
         return outputs
 
-    cdef int32_t _individual(self, dict known, int32_t name, int32_t outputs) except -1:
-        if not self.generic[outputs]:
+    cdef int32_t _individual(self, _Individuals known, int32_t name, int32_t outputs) except -1:
+        # Two nodes with equal input facts may still differ in a size, so each gets symbols of its own.
+        if not self.traits[outputs] & HAS_ANONYMOUS_SIZE:
             return outputs
-        key = <int64_t> name << 32 | outputs
-        if key not in known:
-            known[key] = self._intern([self.individualize(fact) for fact in self.facts_of(outputs)])
-        return known[key]
+        cdef int32_t* found = &known.outputs[<int64_t> name << 32 | outputs]
+        if found[0] == UNKNOWN:
+            found[0] = self._intern([(<Fact> fact).with_symbols() for fact in self.facts_of(outputs)])
+        return found[0]
 
     def run(self, Graph graph not None, dict given):
         """The facts of every tensor. `given` maps nodes to the facts of their outputs."""
@@ -135,6 +155,8 @@ cdef class Dataflow:
         cdef vector[int32_t] fixed = vector[int32_t](graph.n_nodes, NONE)
         cdef vector[int32_t] joined = vector[int32_t](graph.n_nodes, NONE)  # a loop's Merge only ever widens
         cdef node_t node
+        if graph.catalog is not self.catalog:
+            raise ValueError("the graph is of another model")
         for node, facts in given.items():
             fixed[graph.check(node)] = self._intern(facts)
         result.dataflow = self
@@ -151,7 +173,7 @@ cdef class Dataflow:
     cdef bint _sweep(self, Graph graph, vector[int32_t]& outputs, vector[int32_t]& fixed,
                      vector[int32_t]& joined) except -1:
         # Returns whether the facts are final: the graph has no loop, or the sweep changed none.
-        cdef dict individuals = self.individuals.setdefault(graph.names, {})
+        cdef _Individuals individuals = self.individuals.setdefault(graph.names, _Individuals())
         cdef vector[int32_t] key
         cdef node_t node, producer
         cdef edge_t edge
@@ -170,7 +192,7 @@ cdef class Dataflow:
                         key.push_back(self.fact_at(outputs[producer], graph.ports[edge]))
                 if in_loop and joined[node] != NONE:
                     key.push_back(self.fact_at(joined[node], 0))
-                found = self._apply(graph, key, salt)
+                found = self._apply(key, salt)
                 if in_loop:
                     joined[node] = found
                     any_loop = True

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from grappler_core.edit import Edit
 
 _K = TypeVar("_K")
-_Edit: TypeAlias = Edit[Any, _K, Any]
+_Edit: TypeAlias = Edit[Any, _K]
 _Tensor: TypeAlias = tuple[int, int]
 
 def must_wait_for(edit: _Edit[_K], node: int) -> bool: ...

@@ -1,12 +1,12 @@
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from grappler_core.dataflow import Facts
+from grappler_core.facts import Fact
 from grappler_core.graph import Graph
 
-_F = TypeVar("_F")
 _Mask: TypeAlias = NDArray[np.bool_]
 
 def matching(graph: Graph[Any, Any], producer_ops: dict[str, frozenset[str] | None]) -> list[int]: ...
@@ -19,8 +19,8 @@ def op_ids(graph: Graph[Any, Any]) -> tuple[list[str], NDArray[np.int64]]: ...
 def kind_ids(graph: Graph[Any, Any]) -> NDArray[np.int64]: ...
 def in_scope_ending(graph: Graph[Any, Any], endings: list[bytes]) -> _Mask: ...
 def distinct_facts(
-    facts: Facts[_F], nodes: NDArray[np.int32], ports: NDArray[np.int32]
-) -> tuple[list[_F], NDArray[np.int64]]: ...
+    facts: Facts, nodes: NDArray[np.int32], ports: NDArray[np.int32]
+) -> tuple[list[Fact], NDArray[np.int64]]: ...
 
 class Paths:
     def __init__(self, graph: Graph[Any, Any], chosen: _Mask) -> None: ...

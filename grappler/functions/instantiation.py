@@ -7,6 +7,7 @@ from grappler.graph.catalog import Catalog
 from grappler.graph.signatures import Argument
 from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import decode_value
+from grappler_core.kinds import dtypes_of
 
 
 class NotInstantiable(Exception):
@@ -65,7 +66,7 @@ def _flatten(arg_defs: Message, values: Mapping[str, Message], taken: set[str]) 
     for arg_def in arg_defs:
         argument = Argument.of(arg_def)
         try:
-            types = argument.dtypes(attrs)
+            types = dtypes_of(argument, attrs)
         except (KeyError, TypeError, ValueError):
             types = ()
         if not types or not all(isinstance(dtype, int) for dtype in types):

@@ -85,14 +85,16 @@ class Catalog(core.Catalog[Kind]):
         if signature is None:
             return Kind(kind_id, op, None, decode_attrs(self, kind_id, {}, {}))
         attrs = decode_attrs(self, kind_id, signature.attr_fields, signature.defaults)
-        others = attrs.keys() - signature.attr_types.keys() if attrs else ()
-        is_newer = attrs is not None and any([self._may_change_meaning(op, name, attrs[name]) for name in others])
-        return self._new_kind(kind_id, op, signature, attrs, is_newer)
+        if attrs and len(attrs) > len(signature.attr_types):
+            others = attrs.keys() - signature.attr_types.keys()
+            if any([self._may_change_meaning(op, name, attrs[name]) for name in others]):
+                return Kind(kind_id, op, signature, attrs, is_newer=True)
+        return self._new_kind(kind_id, op, signature, attrs)
 
-    def _new_kind(self, kind_id: int, op: str, *details: Any) -> Kind:
+    def _new_kind(self, kind_id: int, op: str, signature: Signature | None, attrs: dict[str, Any] | None) -> Kind:
         if self.spill is not None and op == "Const":
-            return PagedConstant(self.spill, kind_id, op, *details)
-        return Kind(kind_id, op, *details)
+            return PagedConstant(self.spill, kind_id, op, signature, attrs)
+        return Kind(kind_id, op, signature, attrs)
 
     def _may_change_meaning(self, op: str, name: str, value: Any) -> bool:
         """Of an attribute that our signature lacks. At its default, the op means what it did without it."""

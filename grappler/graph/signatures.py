@@ -3,13 +3,10 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from grappler.ops.facts import Attrs
 from grappler.ops.traits import flags_of_op
 from grappler.schema.messages import Message
 from grappler.schema.ops import registered_ops
 from grappler_core import attrs as core_attrs
-
-MAX_LIST_ARGUMENT_TENSORS = 1 << 24
 
 _SCALAR_FIELDS = {
     "string": core_attrs.STRING,
@@ -40,15 +37,6 @@ class Argument(NamedTuple):
     @property
     def is_list(self) -> bool:
         return bool(self.number_attr or self.type_list_attr)
-
-    def dtypes(self, attrs: Attrs) -> tuple[int, ...]:
-        """One for each of its tensors. KeyError, TypeError or ValueError if the attributes do not tell."""
-        if self.type_list_attr:
-            return tuple(attrs[self.type_list_attr])
-        n_tensors = attrs[self.number_attr] if self.number_attr else 1
-        if not 0 <= n_tensors <= MAX_LIST_ARGUMENT_TENSORS:
-            raise ValueError(f"{self.number_attr} is {n_tensors}")
-        return (attrs[self.type_attr] if self.type_attr else self.dtype,) * n_tensors
 
 
 class Signature:

@@ -1,22 +1,18 @@
 """What is known of a tensor before the graph runs."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from grappler.schema import dtypes
+from grappler_core.facts import Fact as Fact
+from grappler_core.facts import Symbol as Symbol
 
 TRACKED_TYPES = frozenset({dtypes.INT32, dtypes.INT64, dtypes.BOOL})
-MAX_TRACKED_ELEMENTS = 64
+MAX_TRACKED_ELEMENTS = 64  # a Fact has no `elements` of a larger tensor
 
 
 class NotModelled(ValueError):
     """A shape rule or an evaluator declines: TensorFlow rejects the inputs, or we do not model this form of the op."""
-
-
-class Symbol:
-    """The unknown size of one dimension, so never negative. The same Symbol is the same size."""
-
-    __slots__ = ()
 
 
 Dim: TypeAlias = int | Symbol | None  # None: unknown, and not known to equal any other
@@ -25,17 +21,6 @@ Shape: TypeAlias = tuple[Dim, ...] | None  # None: unknown rank
 # A node's attributes, defaults filled in. A type is its DataType number, a string is bytes, a shape
 # is a Shape, and a list is a tuple.
 Attrs: TypeAlias = Mapping[str, Any]
-
-
-class Fact(NamedTuple):
-    """Holds for every run in which the tensor is computed without an error."""
-
-    shape: Shape = None
-    # The values of an int32, int64 or bool tensor in row-major order, as far as they are known; true is 1. Only
-    # where the shape is fully known and holds at most MAX_TRACKED_ELEMENTS.
-    elements: tuple[Dim, ...] | None = None
-    # For a handle: the shape of the variable, or of each item of the list or array, behind it.
-    content: Shape = None
 
 
 UNKNOWN = Fact()

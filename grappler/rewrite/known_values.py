@@ -17,10 +17,6 @@ from grappler_core.flags import FED, IDENTITY, SWITCH
 SHAPE_QUERIES = op_set("Shape ShapeN Size Rank")
 
 
-def is_fully_known(fact: Fact) -> bool:
-    return fact.elements is not None and all([isinstance(element, int) for element in fact.elements])
-
-
 def materialize(edit: Edit, context: Context, nodes: Iterable[int]) -> list[int]:
     """Give consumers first, so that only the ends of chains are made. Returns the nodes that read the constants."""
     facts, constants, readers = context.facts(edit.graph), context.cache(_Constants), []
@@ -32,7 +28,7 @@ def materialize(edit: Edit, context: Context, nodes: Iterable[int]) -> list[int]
         kinds = {
             port: constants.of(edit.catalog, dtype, fact)
             for port, dtype in enumerate(edit.kind(node).output_types)
-            if dtype in TRACKED_TYPES and is_fully_known(fact := facts.of((node, port)))
+            if dtype in TRACKED_TYPES and (fact := facts.of((node, port))).is_fully_known
         }
         consumers = edit.consumers(node)
         if kinds and ordering.make_constant(edit, node, kinds):

@@ -4,7 +4,7 @@ from grappler.graph.core import Graph
 from grappler.passes.constfold.evaluation import fold
 from grappler.passes.constfold.idle_ops import RULES
 from grappler.rewrite.context import Context
-from grappler.rewrite.known_values import SHAPE_QUERIES, is_fully_known, materialize
+from grappler.rewrite.known_values import SHAPE_QUERIES, materialize
 from grappler.rewrite.runner import RulePass
 from grappler_core import queries
 from grappler_core.flags import CONST, GATES
@@ -15,7 +15,7 @@ _IDLE_OPS = RulePass(RULES)
 def run(graph: Graph, context: Context) -> Graph:
     cone, known = queries.constant_cone(graph), []
     if graph.has_any(GATES) or graph.with_ops(SHAPE_QUERIES):  # else evaluation finds them all
-        known = context.facts(graph).select(graph, CONST | GATES, is_fully_known)
+        known = context.facts(graph).fully_known(graph, CONST | GATES)
     if not (cone or known or _IDLE_OPS.may_apply(graph, context)):
         return graph
     edit = context.edit(graph)

@@ -1,0 +1,23 @@
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+_S = TypeVar("_S")  # a signature: `inputs` and `outputs` are Arguments, and it has `attr_fields` and `fixed_n_inputs`
+
+def dtypes_of(argument: tuple[str, int, str, str, str], attrs: Mapping[str, Any]) -> tuple[int, ...]: ...
+
+class Kind(Generic[_S]):
+    id: int
+    op: str
+    signature: _S | None
+    attrs: Mapping[str, Any]
+    n_inputs: int | None
+    def __init__(
+        self, kind_id: int, op: str, signature: _S | None, attrs: dict[str, Any] | None, is_newer: bool = False
+    ) -> None: ...
+    @property
+    def input_types(self) -> tuple[int, ...]: ...
+    @property
+    def output_types(self) -> tuple[int, ...]: ...
+    def output_type(self, port: int) -> int: ...
+    def ports_of(self, output: str) -> range: ...
+    def output_suffix(self, port: int) -> str: ...
