@@ -4,6 +4,9 @@ import sys
 import pytest
 from hypothesis import settings
 
+from grappler.verification.runtimes.table import NO_STATISTICS
+
+os.environ.update(NO_STATISTICS)
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["GRAPPLER_VERIFY_PASSES"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

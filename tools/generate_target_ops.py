@@ -19,6 +19,7 @@ from typing import Any
 from grappler.ops.traits import op_set
 from grappler.protos import GraphDef
 from grappler.schema.ops import registered_ops
+from grappler.verification.runtimes.table import NO_STATISTICS
 
 FOLDER = Path(__file__).parents[1] / "grappler" / "targets" / "ops"
 
@@ -57,7 +58,6 @@ def tflite() -> tuple[str, set[str]]:
 
 def openvino() -> tuple[str, set[str]]:
     """Its package has no list, so it is given each op. A node without inputs crashes it only if it has a rule."""
-    os.environ["CI"] = "true"  # no usage statistics
     import_module("openvino.frontend")
     ops, taken = sorted(registered_ops()), set()
     while ops:
@@ -102,6 +102,7 @@ SOURCES = {
 }
 
 if __name__ == "__main__":
+    os.environ.update(NO_STATISTICS)
     for name in sys.argv[1:] or SOURCES:
         package, ops = SOURCES[name]()
         data = {"version": package, "ops": sorted(ops)}

@@ -11,8 +11,8 @@ from grappler.targets.converter import Handover
 
 Run: TypeAlias = Callable[[list[Array]], list[Array]]  # in the order of the Handover's inputs and outputs
 
-# Without these, ONNX Runtime and OpenVINO's converter may send usage statistics.
-NO_STATISTICS = {"ORT_DISABLE_TELEMETRY": "1", "CI": "true"}
+# Without these, ONNX Runtime and OpenVINO send usage statistics, even on import. An older OpenVINO heeds only CI.
+NO_STATISTICS = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "CI": "true"}
 
 
 class Runtime(NamedTuple):
