@@ -12,7 +12,7 @@ from grappler.rewrite.language import RuleSet, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.runner import RulePass
 from grappler.rewrite.views import Node, Source
-from grappler.targets.serving.loops.anatomy import Loop
+from grappler.targets.loops.anatomy import Loop
 from grappler.targets.serving.loops.blocks import make_block
 from grappler.targets.serving.loops.hoisting import hoist
 from grappler.targets.serving.loops.lists import RULES as LIST_RULES

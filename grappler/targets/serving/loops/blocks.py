@@ -7,8 +7,8 @@ from grappler.rewrite.expressions import Expression
 from grappler.rewrite.language import Decline, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Tensor
-from grappler.targets.serving.loops.anatomy import Loop, reserved_length, scalar_of
-from grappler.targets.serving.loops.cells import Cell, choice_in, find_cell
+from grappler.targets.loops.anatomy import Loop, reserved_length, scalar_of
+from grappler.targets.loops.cells import Cell, choice_in, find_cell
 
 _CELL_STATES, _OUTPUTS = 1, 6  # of BlockLSTMV2's outputs
 

@@ -14,7 +14,7 @@ from grappler.rewrite.availability import has_op
 from grappler.rewrite.views import Node, Tensor
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-from grappler.targets.serving.loops.anatomy import Loop
+from grappler.targets.loops.anatomy import Loop
 from grappler_core import ordering
 
 # No float makes these fail, so a loop that never runs goes on working. Small integer ops are not worth a variable.

@@ -10,7 +10,7 @@ from grappler.functions.library import Library
 from grappler.graph import core
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
-from grappler.targets.serving.loops.anatomy import Loop
+from grappler.targets.loops.anatomy import Loop
 
 MAX_BODY_NODES = 150  # in a larger one, the turn's own cost does not show
 

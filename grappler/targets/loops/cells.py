@@ -7,7 +7,7 @@ from grappler.rewrite.finding import find
 from grappler.rewrite.language import any_of, op, tensors
 from grappler.rewrite.views import Tensor
 from grappler.schema import dtypes
-from grappler.targets.serving.loops.anatomy import Loop
+from grappler.targets.loops.anatomy import Loop
 
 _SUM, _OLD_C = tensors("sum old_c")
 _GATES = op.Split(any_of(1, -1), _SUM, num_split=4)

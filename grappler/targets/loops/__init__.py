@@ -1,0 +1,1 @@
+"""What the targets know of While loops. It changes nothing."""
