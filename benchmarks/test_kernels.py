@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 from benchmarks import workloads
@@ -60,7 +61,7 @@ def test_emit(benchmark, graph, verdicts):
 
 
 def test_value_numbering(benchmark, graph):
-    assert len(benchmark(number_values, graph, {}, set())) == graph.n_nodes
+    assert len(benchmark(number_values, graph, {}, set(), np.zeros(graph.n_nodes, np.int32))) == graph.n_nodes
 
 
 def test_transitive_reduction(benchmark):

@@ -1,7 +1,7 @@
 """Value numbering: finds the nodes that compute what an earlier one does, and merges them."""
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.algorithm cimport sort, unique
 from libcpp.unordered_map cimport unordered_map
 from libcpp.unordered_set cimport unordered_set
@@ -23,6 +23,7 @@ from grappler_core.queries import spans_devices
 cdef class _Numberer:
     cdef Graph graph
     cdef node_t[::1] leaders
+    cdef const int32_t[::1] zones
     cdef unordered_map[int32_t, int32_t] equal_kinds
     cdef unordered_set[int32_t] ordered_kinds
     cdef bint placement_matters
@@ -50,9 +51,10 @@ cdef class _Numberer:
         cdef edge_t edge
         cdef size_t n_data = first_control(self.graph, node) - self.graph.indptr[node]
         cdef int32_t kind = self.equal_kinds[payload.kind] if self.equal_kinds.count(payload.kind) else payload.kind
+        cdef uint32_t colocation = payload.colocation if self.placement_matters else 0
         self.key.clear()
         self.key.push_back(<int64_t> kind << 32 | payload.device)
-        self.key.push_back(payload.colocation if self.placement_matters else 0)
+        self.key.push_back(<int64_t> self.zones[node] << 32 | colocation)
         for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
             self.key.push_back(<int64_t> self.leaders[self.graph.producers[edge]] << 32 | self.graph.ports[edge] + 1)
         # Swapping two operands is exact; reordering three would regroup a sum.
@@ -64,17 +66,20 @@ cdef class _Numberer:
         return 0
 
 
-def number_values(Graph graph not None, dict equal_kinds, set ordered_kinds):
+def number_values(Graph graph not None, dict equal_kinds, set ordered_kinds, const int32_t[::1] zones not None):
     """For each node the first that computes the same, maybe itself. O(nodes + edges).
 
     `equal_kinds` maps a kind's id to that of another with the same value; `ordered_kinds` do not commute
-    after all. Colocation tells nodes apart only in a graph that has more than one device.
+    after all. Colocation tells nodes apart only in a graph that has more than one device. Nodes in
+    different `zones` count as different.
     """
+    if zones.shape[0] != graph.n_nodes:
+        raise ValueError(f"{zones.shape[0]} zones for {graph.n_nodes} nodes")
     leaders = np.empty(graph.n_nodes, np.int32)
     cdef _Numberer numberer = _Numberer()
     numberer.graph, numberer.leaders, numberer.table = graph, leaders, Table(Arena())
     numberer.placement_matters = spans_devices(graph)
-    numberer.equal_kinds, numberer.ordered_kinds = equal_kinds, ordered_kinds
+    numberer.equal_kinds, numberer.ordered_kinds, numberer.zones = equal_kinds, ordered_kinds, zones
     with nogil:
         numberer.run()
     return leaders

@@ -121,7 +121,7 @@ class Options:
     skip: tuple[str, ...] = _option(_names, "PASS", "Leave these passes out.")
     config: Any = _option(_config, "FILE", "A RewriterConfig or ConfigProto, as text.", None)
     rules: tuple[Any, ...] = _option(_rules, "FILE.py", "Also run the rule sets that this Python file defines.")
-    erase_noinline: bool = _option(_switch, "", "Inline _noinline functions too.", False)
+    erase_noinline: bool = _option(_switch, "", "Inline _noinline and _implements functions too.", False)
     aggressive: bool = _option(_switch, "", "Allow rewrites that change rounding, NaNs or signed zeros.", False)
     target: str | None = _option(
         _target, "|".join(TARGET_NAMES), "Make it ready for this runtime: frozen, for inference, on any device.", None

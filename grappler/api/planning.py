@@ -18,6 +18,7 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     rule_passes = _rule_passes(options)
     target = target_named(options.target) if options.target else None
     target_passes, last_passes = (target.passes, target.last_passes) if target else ((), ())
+    converter = target.converter if target else None
     others = [*rule_passes, *target_passes, *last_passes]
     skipped = passes_named(*options.skip, among=others)
     if options.config is not None and options.passes is not None:
@@ -42,7 +43,8 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     settings = replace(
         plan.settings,
         aggressive=plan.settings.aggressive | inexact,
-        erase_noinline=options.erase_noinline or plan.settings.erase_noinline,
+        erase_noinline=options.erase_noinline or plan.settings.erase_noinline or converter is not None,
+        converter_fuses=converter.fuses if converter else None,
         layout=options.layout or plan.settings.layout,
         one_device=bool(options.freeze or options.weights),
     )

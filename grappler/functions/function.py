@@ -51,6 +51,11 @@ class Function:
         return self.header.attr["api_implements"].s if "api_implements" in self.header.attr else b""
 
     @property
+    def stands_for_an_op(self) -> bool:
+        """As `tf.function(experimental_implements=...)` says."""
+        return "_implements" in self.header.attr
+
+    @property
     def is_for_training(self) -> bool:
         return "forward_function_name" in self.header.attr or "backward_function_name" in self.header.attr
 

@@ -10,12 +10,14 @@ from grappler.graph.kinds import Kind
 from grappler.rewrite.context import Context
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-from grappler_core.flags import CONST
+from grappler_core.branches import label_branches
+from grappler_core.flags import CONST, FETCHABLE, SWITCH
 from grappler_core.numbering import merge_nodes, number_values
 
 SAMPLE_ELEMENTS = 256  # a larger constant is read whole only if another starts the same
 
 _ADD = frozenset({"Add"})
+_NEW_LISTS = frozenset({"TensorListReserve", "EmptyTensorList"})
 
 
 class _Keys(dict[tuple[Callable[[Kind], Hashable], int], Hashable]):
@@ -24,11 +26,28 @@ class _Keys(dict[tuple[Callable[[Kind], Hashable], int], Hashable]):
 
 def run(graph: Graph, context: Context) -> Graph:
     concatenations = {kind.id for kind in graph.kinds_with_ops(_ADD) if kind.attrs.get("T") == dtypes.STRING}
-    leaders = number_values(graph, _equal_constants(graph, context.cache(_Keys)), concatenations)
+    leaders = number_values(
+        graph, _equal_constants(graph, context.cache(_Keys)), concatenations, _zones(graph, context)
+    )
     for node in context.trace.subjects(graph):
         if leaders[node] != node:
             context.trace.changed(graph, node, "is merged into a node that computes the same", int(leaders[node]))
     return merge_nodes(graph, leaders)
+
+
+def _zones(graph: Graph, context: Context) -> Array:
+    """tf2onnx and OpenVINO move a cond's nodes into an If and a new list into its loop, and miss them elsewhere."""
+    if graph.has_any(SWITCH) and _is_training_step(graph, context):
+        return np.zeros(graph.n_nodes, np.int32)
+    zones, lists = label_branches(graph), np.array(graph.with_ops(_NEW_LISTS), np.int32)
+    zones[lists] = -1 - lists
+    return zones
+
+
+def _is_training_step(graph: Graph, context: Context) -> bool:
+    """And nothing else, so that no converter will read it."""
+    is_cut_out = not (graph.has_any(FETCHABLE) or context.module.differentiable)
+    return is_cut_out and any("Apply" in op for op in graph.count_ops())
 
 
 def _equal_constants(graph: Graph, keys: _Keys) -> dict[int, int]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from grappler.functions.body import Scope
+from grappler.functions.function import Function
 from grappler.functions.module import Module
 from grappler.graph.core import Edit, Facts, Graph
 from grappler.rewrite.trace import Trace
@@ -19,6 +20,7 @@ class Settings:
     copy_seeded_streams: bool = False  # inline, as TensorFlow does, calls that then no longer share their random draws
     layout: str = "NHWC"
     one_device: bool = False  # the model is frozen, so TensorFlow need not pick among implementations
+    converter_fuses: Callable[[Function], bool] | None = None  # with a converter's target: the calls that it wants kept
 
 
 class Context:

@@ -146,7 +146,7 @@ def test_value_numbering(seed):
         is_unique = node.name in roots or node.op in ("DeepCopy", "Placeholder")
         leader[node.name] = node.name if is_unique else first.setdefault(key, node.name)
     graph = load(graph_def, roots)
-    leaders = number_values(graph, {}, set())
+    leaders = number_values(graph, {}, set(), np.zeros(graph.n_nodes, np.int32))
     assert {graph.name(node): graph.name(other) for node, other in enumerate(leaders)} == leader
     assert wiring_of_core(merge_nodes(graph, leaders)).keys() == set(leader.values())
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.graphs import check, floats, new_graph, noise, ops, v1
+from support.graphs import check, flag, floats, new_graph, noise, ops, v1
 from support.wiring import node, optimized_wiring
 
 PASSES = ["common_subgraph_elimination"]
@@ -96,3 +96,38 @@ def test_colocation_tells_nodes_apart_until_its_target_is_gone():
     nodes = [X, *targets, placed_with("a"), placed_with("b"), node("out", "Sub", "with_a", "with_b")]
     assert optimized_wiring(*nodes, fetch="out", keep="a,b")["out"] == ["with_a", "with_b"]
     assert optimized_wiring(*nodes, fetch="out")["out"] == ["with_a", "with_a"]
+
+
+def two_conds():
+    x, p = floats(), flag()
+    first = tf.cond(p, lambda: tf.tanh(x * 2.0) + tf.tanh(x * 2.0), lambda: x)
+    second = tf.cond(p, lambda: x - 2.0, lambda: -x)
+    return first * 2.0 + second * 2.0, [{x: 3.0, p: True}, {x: 3.0, p: False}]
+
+
+def test_merging_stops_at_the_edge_of_a_branch():
+    with new_graph(control_flow_v2=False):
+        result = check(*two_conds())
+    assert result.ops["Tanh"] == 1
+    for name, node_def in result.nodes.items():
+        for source in (text.lstrip("^").partition(":")[0] for text in node_def.input):
+            if result.nodes[source].op in ("Const", "Switch"):
+                assert source.rpartition("/")[0].startswith("cond") == name.startswith("cond")
+                assert source.startswith("cond_1/") == name.startswith("cond_1/")
+
+
+def test_a_training_step_merges_across_branches():
+    with new_graph(control_flow_v2=False):
+        y, feeds = two_conds()
+        plain = check(y, feeds)
+        weight = v1.Variable(1.0)
+        step = ops.ResourceApplyGradientDescent(var=weight.handle, alpha=y, delta=y)
+        trained = check(y, feeds, init=[weight.initializer], keep=[step.name])
+    assert trained.ops["Switch"] < plain.ops["Switch"]
+
+
+def test_each_loop_keeps_its_new_list():
+    with new_graph():
+        x = floats([3])
+        result = check([tf.map_fn(tf.tanh, x), tf.map_fn(tf.sin, x)], {x: noise(3)})
+    assert (result.ops["TensorListReserve"], result.ops["TensorListFromTensor"]) == (2, 1)

@@ -21,8 +21,9 @@ def reasons(result):
     return " ".join(call["reason"] for call in result.result.report["calls_not_inlined"])
 
 
-def marked(body, jit_compile=None, **attributes):
-    return tf.function(body, jit_compile=jit_compile, experimental_attributes=attributes, autograph=False)
+def marked(body, jit_compile=None, implements=None, **attributes):
+    marks = {"experimental_implements": implements, "experimental_attributes": attributes}
+    return tf.function(lambda *inputs: body(*inputs), jit_compile=jit_compile, autograph=False, **marks)
 
 
 def test_nested_calls_flatten_and_the_library_empties():
@@ -122,7 +123,12 @@ def test_device_of_the_call_fills_in_for_the_bodys():
 
 @pytest.mark.parametrize(
     ("attributes", "reason"),
-    [({"_noinline": True}, "_noinline"), ({"jit_compile": True}, "XLA"), ({"api_implements": "f"}, "api_implements")],
+    [
+        ({"_noinline": True}, "_noinline"),
+        ({"jit_compile": True}, "XLA"),
+        ({"api_implements": "f"}, "api_implements"),
+        ({"implements": "f"}, "marked _implements"),
+    ],
 )
 def test_marked_function_stays_and_the_report_says_why(attributes, reason):
     with new_graph():
@@ -131,10 +137,18 @@ def test_marked_function_stays_and_the_report_says_why(attributes, reason):
     assert n_calls(result) == 1 and reason in reasons(result)
 
 
-def test_erase_noinline():
+@pytest.mark.parametrize("attributes", [{"_noinline": True}, {"implements": "f"}])
+def test_erase_noinline(attributes):
     with new_graph():
         x = floats()
-        assert n_calls(check(marked(tf.tanh, _noinline=True)(x), {x: 1.0}, erase_noinline=True)) == 0
+        assert n_calls(check(marked(tf.tanh, **attributes)(x), {x: 1.0}, erase_noinline=True)) == 0
+
+
+@pytest.mark.parametrize("attributes", [{"_noinline": True}, {"jit_compile": True}, {"implements": "f"}])
+def test_marks_mean_nothing_to_a_converter_that_fuses_no_call(attributes):
+    with new_graph():
+        x = floats()
+        assert n_calls(check(marked(tf.tanh, **attributes)(x), {x: 1.0}, target="onnx")) == 0
 
 
 def test_fed_call_stays():

@@ -46,8 +46,8 @@ class Guards:
             return "its function is recursive"
         if (function := self.callee(kind)) is None:
             return "its function has unknown ops, attributes without a value, or other types than the call"
-        if kind.attrs.get("_XlaMustCompile") or function.has_flag("_XlaMustCompile"):
-            return "it is compiled by XLA"
+        if objection := self._objection_of_marks(kind, function):
+            return objection
         if function.interface and not self._settings.one_device:
             return "TensorFlow picks one of several implementations (api_implements) as it loads the model"
         if self._library.differentiable and function.name in self._library.gradients:
@@ -58,6 +58,15 @@ class Guards:
             return "its function holds a resource that has no name of its own"
         if function.has_seeded_stream and not self._settings.copy_seeded_streams and self._n_paths[function] > 1:
             return "its calls draw from one seeded random stream"
+        return None
+
+    def _objection_of_marks(self, kind: Kind, function: Function) -> str | None:
+        if (fuses := self._settings.converter_fuses) is not None:  # no other mark means anything there
+            return "the target's converter makes one op of it" if fuses(function) else None
+        if kind.attrs.get("_XlaMustCompile") or function.has_flag("_XlaMustCompile"):
+            return "it is compiled by XLA"
+        if function.stands_for_an_op and not self._settings.erase_noinline:
+            return "its function is marked _implements, so a converter may make one op of it (see --erase-noinline)"
         return None
 
     def _objection_to_inlining(self, kind: Kind) -> str | None:
