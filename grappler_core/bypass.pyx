@@ -36,6 +36,9 @@ cpdef enum:
     ADDS_EDGES = 6
     CROSSES_DEVICES = 7
 
+cdef enum:
+    IDLE = NO_OP | IDENTITY | IDENTITY_N
+
 
 @cython.final
 cdef class _Bypasser:
@@ -60,15 +63,28 @@ cdef class _Bypasser:
         for node in reversed(range(n_nodes)):  # consumers first, so that a whole unread chain goes
             if self.edit.nodes[node].n_data_out == 0 and self.edit.nodes[node].n_control_out:
                 self._make_no_op(node)
-        for node in range(n_nodes):  # producers first, so that no edge moves twice
+        for node in reversed(range(n_nodes)):  # or each link of a chain would hand on the controls of all before it
+            if self.edit.nodes[node].flags & IDLE and self._has_one_idle_consumer(node):
+                self.verdicts[node] = self._bypass(node)
+        for node in range(n_nodes):  # producers first, so that no consumer's edge moves twice
             flags = self.edit.nodes[node].flags
             if self.edit.nodes[node].dropped:
                 continue
-            if flags & (NO_OP | IDENTITY | IDENTITY_N):
+            if flags & IDLE:
                 self.verdicts[node] = self._bypass(node)
             elif flags & CONST and self.edit.nodes[node].n_controls:
                 self._free_constant(node)
         return 0
+
+    cdef bint _has_one_idle_consumer(self, node_t node) except -1 nogil:
+        self._list_fanout(node)
+        if self.fanout.empty():
+            return False
+        cdef node_t consumer = self.edit.edges[self.fanout[0]].consumer
+        for edge in self.fanout:
+            if self.edit.edges[edge].consumer != consumer:
+                return False
+        return self.edit.nodes[consumer].flags & IDLE != 0
 
     cdef bint _gather(self, node_t node) except -1 nogil:
         # Fills `controls` and `ordering` without repeats; returns whether an ordering one needs an anchor.

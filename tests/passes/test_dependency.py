@@ -48,6 +48,14 @@ def test_no_op_is_bypassed_unless_that_adds_edges():
     )
 
 
+def test_chain_of_no_ops_goes_whole():
+    links = [node("g0", "NoOp")]
+    for i in range(300):
+        links += node(f"a{i}", "DeepCopy", "x"), node(f"g{i + 1}", "NoOp", f"^g{i}", f"^a{i}")
+    result = reduced(X, *links, node("out", "Neg", "x", "^g300"))
+    assert sorted(result["out"]) == sorted(["x", *(f"^a{i}" for i in range(300))])
+
+
 def test_identity_hands_on_its_control_inputs():
     assert reduced(X, A, node("i", "Identity", "x", "^a"), node("out", "Neg", "i"))["out"] == ["x", "^a"]
     assert reduced(X, A, node("n", "IdentityN", "x", "a"), node("out", "Neg", "n"))["out"] == ["x", "^a"]
