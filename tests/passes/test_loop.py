@@ -260,6 +260,10 @@ class TestLoopVariables:
             optimized = check(total.read_value(), feed, init=[total.initializer])
         assert optimized.ops.keys() & {"Sin", "Cos"} == {"Sin"}
 
+    def test_a_variable_stays_that_reaches_a_read_one_over_several_iterations(self):
+        (a, _, _), feed = self.loop(lambda a, b, c: (b, c, tf.sin(c)))
+        assert "Sin" in check(a, feed).ops
+
     def test_a_kept_loop_keeps_its_ports(self):
         (a, _, _), feed = self.loop(lambda a, b, c: (a, b, tf.sin(c)))
         assert "Sin" in check(a, feed, keep=["loop"]).ops

@@ -69,21 +69,19 @@ def _may_be_copied(function: Function) -> bool:
 
 def _needed_variables(cond: Body, body: Body, read: set[int]) -> list[int]:
     needed = read | _arguments_behind(cond, [0])
-    while not (found := _arguments_behind(body, needed)) <= needed:
-        needed |= found
-    return sorted(needed)
+    return sorted(needed | _arguments_behind(body, needed, dict(zip(body.arguments, body.results, strict=True))))
 
 
-def _arguments_behind(body: Body, results: Iterable[int]) -> set[int]:
-    needed = _nodes_behind(body, results)
+def _arguments_behind(body: Body, results: Iterable[int], feedback: dict[int, int] | None = None) -> set[int]:
+    needed = _nodes_behind(body, results, feedback)
     return {index for index, argument in enumerate(body.arguments) if needed[argument]}
 
 
-def _nodes_behind(body: Body, results: Iterable[int]) -> dtypes.Array:
-    """Whether these results, or the body's side effects, need each node."""
+def _nodes_behind(body: Body, results: Iterable[int], feedback: dict[int, int] | None = None) -> dtypes.Array:
+    """Whether these results, or the body's side effects, need each node. `feedback` has each argument's next value."""
     graph, result_nodes = body.graph, body.results
     roots = set(graph.having(graph.root_mask)).difference(body.arguments, result_nodes)
-    return close_fanin(graph, roots=[*roots, *(result_nodes[index] for index in results)])
+    return close_fanin(graph, feedback, roots=[*roots, *(result_nodes[index] for index in results)])
 
 
 def _narrowed(body: Body, arguments: Iterable[int], results: Iterable[int]) -> Graph:
