@@ -1,16 +1,20 @@
 """Protobuf's text format, as editors and other systems save it."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from grappler.errors import InputError
 from grappler.formats.input_file import InputFile
+from grappler.formats.text_grammar import grammar_of
 from grappler.schema.messages import POOL, Message
 
-MAX_TEXT_BYTES = 256 << 20  # parsing takes about a second a megabyte, and many times its size in memory
+MAX_TEXT_BYTES = 256 << 20  # protobuf's parser takes a second a megabyte, and many times that in memory
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LONG_STRING_CHARACTERS = 1 << 14
@@ -67,6 +71,15 @@ def _split_if_long(text: str) -> str:
 
 def parse(text: str, message_class: Any, label: str, notes: list[str] | None = None) -> Message:
     """With `notes`, a field that we do not know is dropped and noted there; without, it is an error."""
+    wire = grammar_of(message_class.DESCRIPTOR).to_wire(text.encode(errors="surrogatepass"))
+    if wire is not None and (text.isascii() or not _UNDECODED.search(text)):
+        with contextlib.suppress(DecodeError):  # a string is not UTF-8
+            return message_class.FromString(wire)
+    return _parse_with_protobuf(text, message_class, label, notes)
+
+
+def _parse_with_protobuf(text: str, message_class: Any, label: str, notes: list[str] | None) -> Message:
+    """Far slower than the core, but it takes the whole language and says what is wrong."""
     from google.protobuf import text_format  # slow to import
 
     if not text.isascii() and _UNDECODED.search(text):
