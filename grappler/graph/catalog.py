@@ -19,9 +19,8 @@ from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message, serialize
 from grappler_core import catalog as core
 from grappler_core.attrs import decode_attrs, decode_value
+from grappler_core.constants import MAX_SMALL_BYTES, encode_head, intern_constant
 from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, NAMED, OPAQUE, RESULT
-
-MAX_COPIED_CONSTANT_BYTES = 1024  # a larger one is referred to where it is
 
 # The nodes that stand for a function's signature in its body. No op can have these names.
 SIGNATURE_OPS = ARGUMENT_OP, RESULT_OP, CONTROL_RESULT_OP = "<argument>", "<result>", "<control result>"
@@ -136,8 +135,8 @@ class Catalog(core.Catalog[Kind]):
         dtype = dtypes.from_numpy(array.dtype)
         if dtype == dtypes.STRING:
             kind = self.stored_constant(dtype, array.shape, array.ravel().tolist())
-        elif array.nbytes <= MAX_COPIED_CONSTANT_BYTES:
-            kind = self.stored_constant(dtype, array.shape, array.tobytes())
+        elif array.nbytes <= MAX_SMALL_BYTES:
+            kind = intern_constant(self, dtype, array.shape, array.tobytes())
         else:
             array = np.ascontiguousarray(array)
             data = array.reshape(-1).view(np.uint8).data
@@ -150,8 +149,8 @@ class Catalog(core.Catalog[Kind]):
     def stored_constant(self, dtype: int, shape: Sequence[int], data: bytes | memoryview | list[bytes]) -> Kind:
         """A Const of any type, from its strings or its bytes in row-major order. Large ones are not copied."""
         values = tensors.encode_strings(data) if isinstance(data, list) else data
-        head = tensors.encode_const_head(dtype, shape, len(values))
-        if len(values) <= MAX_COPIED_CONSTANT_BYTES or isinstance(data, list):
+        head = encode_head(dtype, shape, len(values))
+        if len(values) <= MAX_SMALL_BYTES or isinstance(data, list):
             return self.intern_kind("Const", head + values)
 
         def make(kind_id: int) -> Kind:

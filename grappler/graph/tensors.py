@@ -67,26 +67,11 @@ def _listed_values(tensor: TensorValue, dtype: np.dtype) -> Array:
     return values.astype(dtype, copy=False)
 
 
-def varint(value: int) -> bytes:
-    return header(0, value)[1:]
-
-
-def encode_field(number: int, body: bytes, n_following: int = 0) -> bytes:
-    """A length-delimited field, whose last `n_following` bytes the caller appends."""
-    return header(number, len(body) + n_following) + body
+def encode_field(number: int, body: bytes) -> bytes:
+    """A length-delimited field."""
+    return header(number, len(body)) + body
 
 
 def encode_strings(strings: Sequence[bytes]) -> bytes:
     """TensorProto.string_val."""
     return b"".join([encode_field(8, string) for string in strings])
-
-
-def encode_const_head(dtype: int, shape: Sequence[int], n_value_bytes: int) -> bytes:
-    """A Const's attributes up to its values: the bytes of tensor_content, or `encode_strings`."""
-    dims = b"".join([encode_field(2, b"\x08" + varint(size) if size else b"") for size in shape])
-    tensor = b"\x08" + varint(dtype) + encode_field(2, dims)
-    if n_value_bytes and dtype != dtypes.STRING:
-        tensor += header(4, n_value_bytes)
-    value = encode_field(2, encode_field(8, tensor, n_value_bytes), n_value_bytes)
-    dtype_entry = encode_field(5, b"\x0a\x05dtype" + encode_field(2, b"\x30" + varint(dtype)))
-    return dtype_entry + encode_field(5, b"\x0a\x05value" + value, n_value_bytes)

@@ -1,6 +1,7 @@
 """Merges nodes that compute the same: equal op, attributes, device and inputs, or equal constant values."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
@@ -10,14 +11,16 @@ from grappler.graph.kinds import Kind
 from grappler.rewrite.context import Context
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
+from grappler_core import constants
 from grappler_core.branches import label_branches
-from grappler_core.flags import CONST, FETCHABLE, SWITCH
+from grappler_core.flags import FETCHABLE, SWITCH
 from grappler_core.numbering import merge_nodes, number_values
 
 SAMPLE_ELEMENTS = 256  # a larger constant is read whole only if another starts the same
 
 _ADD = frozenset({"Add"})
 _NEW_LISTS = frozenset({"TensorListReserve", "EmptyTensorList"})
+_CORE_ITEM_BYTES = {dtypes.FLOAT: 4, dtypes.INT32: 4, dtypes.INT64: 8}
 
 
 class _Keys(dict[tuple[Callable[[Kind], Hashable], int], Hashable]):
@@ -26,9 +29,7 @@ class _Keys(dict[tuple[Callable[[Kind], Hashable], int], Hashable]):
 
 def run(graph: Graph, context: Context) -> Graph:
     concatenations = {kind.id for kind in graph.kinds_with_ops(_ADD) if kind.attrs.get("T") == dtypes.STRING}
-    leaders = number_values(
-        graph, _equal_constants(graph, context.cache(_Keys)), concatenations, _zones(graph, context)
-    )
+    leaders = number_values(graph, _equal_constants(graph, context), concatenations, _zones(graph, context))
     for node in context.trace.subjects(graph):
         if leaders[node] != node:
             context.trace.changed(graph, node, "is merged into a node that computes the same", int(leaders[node]))
@@ -50,12 +51,28 @@ def _is_training_step(graph: Graph, context: Context) -> bool:
     return is_cut_out and any("Apply" in op for op in graph.count_ops())
 
 
-def _equal_constants(graph: Graph, keys: _Keys) -> dict[int, int]:
+def _equal_constants(graph: Graph, context: Context) -> dict[int, int]:
     """Maps a Const kind to another of the same value. One value has many encodings."""
-    groups = [[kind for kind in graph.kinds_having(CONST) if kind.n_inputs == 0 and len(kind.attrs) == 2]]
+    equals, others = constants.sort_out(graph)
+    groups: list[list[Kind]] = [[]]
+    for kind in others:
+        if kind.n_inputs == 0 and len(kind.attrs) == 2:
+            if _is_small(kind) and (value := kind.value) is not None:
+                equals[kind.id] = context.module.catalog.constant(value).id
+            else:
+                groups[0].append(kind)
+    keys = context.cache(_Keys)
     for key_of in (_type_and_shape, _sample, _digest):
         groups = [part for group in groups for part in _split(group, key_of, keys)]
-    return {kind.id: group[0].id for group in groups for kind in group[1:]}
+    return equals | {kind.id: group[0].id for group in groups for kind in group[1:]}
+
+
+def _is_small(kind: Kind) -> bool:
+    """Whether the core may have read the same value in another encoding."""
+    tensor = kind.attrs["value"]
+    if tensor.dtype not in _CORE_ITEM_BYTES or tensor.shape is None or None in tensor.shape:
+        return False
+    return bool(math.prod(tensor.shape) * _CORE_ITEM_BYTES[tensor.dtype] <= constants.MAX_SMALL_BYTES)
 
 
 def _split(kinds: list[Kind], key_of: Callable[[Kind], Hashable], keys: _Keys) -> Iterable[list[Kind]]:

@@ -45,6 +45,14 @@ def test_one_value_in_two_encodings_merges():
     assert merges(node("a", "Const"), node("b", "Const", value=dense))
 
 
+@pytest.mark.parametrize("size", [2, 256])
+def test_dense_filled_and_listed_values_merge(size):
+    encodings = [{"tensor_content": np.ones(size, "f").tobytes()}, {"float_val": [1]}, {"float_val": [1] * size}]
+    tensors = [{"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": size}]}, **fields}} for fields in encodings]
+    for other in tensors[1:]:
+        assert merges(node("a", "Const", value=tensors[0]), node("b", "Const", value=other))
+
+
 @pytest.mark.parametrize(("last", "n_constants"), [(0.0, 1), (-0.0, 2), (1.0, 2)])
 def test_large_constants_merge_only_if_every_bit_is_equal(last, n_constants):
     first, second = noise(64, 64), noise(64, 64)
