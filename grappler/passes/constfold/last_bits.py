@@ -6,14 +6,18 @@ nothing but continuous ops. That does not depend on what else is folded, now or 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
+from typing import TypeAlias
 
 import numpy as np
 
-from grappler.graph.core import Edit
+from grappler.graph.core import Edit, Tensor
 from grappler.ops.groups import ADDS, BIAS_ADDS, DIVISIONS, FUSED_BATCH_NORMS
 from grappler.ops.traits import op_set
 from grappler.schema import dtypes
+from grappler.schema.dtypes import Array
+
+_Constants: TypeAlias = Callable[[Tensor], Array | None]
 
 # These have neither a jump nor a pole, and are defined for every float. Any other op may decide something: so may a
 # call, a function's result and a variable, since we do not look at what reads them.
@@ -42,8 +46,8 @@ _SUMS = ADDS | {"Sub"}
 class Deciders:
     """Finds ops that may make an integer, a boolean, a NaN or an infinity of a last bit."""
 
-    def __init__(self, edit: Edit) -> None:
-        self._edit = edit
+    def __init__(self, edit: Edit, constant: _Constants) -> None:
+        self._edit, self._constant = edit, constant
         self._found: dict[int, int | None] = {}  # for each node explored, so that no edge is followed twice
 
     def after(self, node: int) -> int | None:
@@ -61,7 +65,7 @@ class Deciders:
             for reader, slot, _ in edit.consumers(node):
                 if edit.op(reader) in _IGNORE_VALUES:
                     continue
-                if not _is_continuous(edit, reader, slot):
+                if not _is_continuous(edit, self._constant, reader, slot):
                     found[node] = reader
                     break
                 sources[reader].append(node)
@@ -76,16 +80,16 @@ class Deciders:
                     deciding.append(source)
 
 
-def _is_continuous(edit: Edit, node: int, slot: int) -> bool:
+def _is_continuous(edit: Edit, constant: _Constants, node: int, slot: int) -> bool:
     """In the input at this slot."""
     op = edit.op(node)
     if edit.kind(node).n_inputs != edit.n_inputs(node):
         return False
     if op == "Mul":  # 0 * inf is NaN, and 1e-7 * inf is not
-        factor = edit.constant(edit.input(node, 1 - slot))
+        factor = constant(edit.input(node, 1 - slot))
         return factor is None or (factor.dtype != object and bool(np.isfinite(factor).all()))
     if op in DIVISIONS:
-        divisor = edit.constant(edit.input(node, 1))
+        divisor = constant(edit.input(node, 1))
         return slot == 0 and divisor is not None and bool(divisor.all())
     if op == "Cast":  # a narrower float may overflow
         source, target = edit.attrs(node)["SrcT"], edit.attrs(node)["DstT"]
