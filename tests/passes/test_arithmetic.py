@@ -169,13 +169,6 @@ EXACT = {
             lambda t: tf.matmul(tf.transpose(t.cube, [1, 0, 2]), noise(4, 2)),
         ],
     ),
-    "flatten_concats": (
-        [lambda t: concat(t.x, concat(t.y, t.batch), t.z)],
-        [
-            lambda t: concat(concat(t.x, t.y, axis=1), noise(1, 6)),
-            lambda t: shared(concat(t.x, t.y), lambda first: concat(first, t.z)),
-        ],
-    ),
     "join_constant_parts": (
         [lambda t: concat(noise(1, 3), noise(2, 3), t.x, noise(3, 3))],
         [

@@ -1,11 +1,11 @@
-"""Tensors that are joined twice, joined and taken apart, or taken apart and joined."""
+"""Tensors that are joined and taken apart, or taken apart and joined."""
 
 from itertools import groupby
 from typing import Any
 
 from grappler.ops.families import evaluate
 from grappler.ops.groups import SPLIT_SLOTS
-from grappler.passes.arithmetic.table import DROPS, FLATTENS, MAX_JOINED_INPUTS, RULES
+from grappler.passes.arithmetic.table import DROPS, RULES
 from grappler.rewrite.expressions import as_expression
 from grappler.rewrite.language import op
 from grappler.rewrite.rule_set import Answer
@@ -16,21 +16,6 @@ def _integer(tensor: Tensor) -> int | None:
     """The value of a constant axis or index."""
     value = tensor.value
     return int(value.item()) if value is not None and value.size == 1 and value.dtype.kind == "i" else None
-
-
-@RULES.visit(op.ConcatV2, reading=[op.ConcatV2], priority=FLATTENS)
-def flatten_concats(node: Node) -> Answer:
-    """Concat(Concat(x, y), z) => Concat(x, y, z), along one axis."""
-    *parts, axis = node.inputs
-
-    def flattened(part: Tensor) -> list[Tensor]:
-        if part.node.op != "ConcatV2" or not is_private(part):
-            return [part]
-        *nested, its_axis = part.node.inputs
-        return nested if len(nested) < MAX_JOINED_INPUTS and _integer(its_axis) == _integer(axis) else [part]
-
-    flat = parts if _integer(axis) is None else [piece for part in parts for piece in flattened(part)]
-    return None if flat == parts else op.ConcatV2(flat, axis)
 
 
 @RULES.visit(op.ConcatV2)
