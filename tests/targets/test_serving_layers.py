@@ -1,16 +1,19 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from grappler.testing import evaluate_nodes
+from support import onednn
 from support.graphs import noise, ops, v1
 from support.layers import compare, weights
 
 bias_add = tf.nn.bias_add
+
+
+@pytest.fixture(scope="module")
+def run_with_onednn():
+    with onednn.runner() as run:
+        yield run
 
 
 def conv(m, n_groups, n_outputs=8, shape=("b", 6, 7, 8), strides=1, padding="SAME", window=(3, 2), **others):
@@ -325,23 +328,51 @@ def test_tensorflow_can_run_split_groups_with_a_bias():
     np.testing.assert_allclose(got, *evaluate_nodes(optimized.graph_def, ["out"], feed), atol=1e-5)
 
 
-RUN_WITH_ONEDNN = """
-import sys, numpy as np, tensorflow.compat.v1 as tf
-with tf.Graph().as_default(), tf.Session() as session, open(sys.argv[1], "rb") as file:
-    tf.import_graph_def(tf.GraphDef.FromString(file.read()), name="")
-    np.save(sys.argv[2], session.run(["out:0", "out_1:0"], {"Placeholder:0": np.load(sys.argv[2])}))
-"""
-
-
-def test_layer_norms_keep_their_epsilon_under_onednn(tmp_path):
+def test_layer_norms_keep_their_epsilon_under_onednn(run_with_onednn):
     def build(m):
         x = m.input("b", "t", 8)
         return [tf.tanh(hugging_face_layer_norm(x)), tf.tanh(older_layer_norm(x * 2))]
 
-    optimized, x = compare(build), noise(2, 5, 8) / 100
-    (model := tmp_path / "model.pb").write_bytes(optimized.result.to_bytes())
-    np.save(values := tmp_path / "values.npy", x)
-    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"}
-    subprocess.run([sys.executable, "-c", RUN_WITH_ONEDNN, model, values], env=environment, check=True)
-    expected = evaluate_nodes(optimized.graph_def, ["out", "out_1"], {"Placeholder": x})
-    np.testing.assert_allclose(np.load(values), expected, atol=1e-5)
+    graph_def, feed = compare(build).graph_def, {"Placeholder:0": noise(2, 5, 8) / 100}
+    got = run_with_onednn(graph_def, ["out:0", "out_1:0"], feed)
+    np.testing.assert_allclose(got, evaluate_nodes(graph_def, ["out", "out_1"], feed), atol=1e-5)
+
+
+def keras_conv(m, shape, n_groups, n_outputs=32, window=(3, 3), strides=1, padding="VALID", **others):
+    convolve = lambda x, w: tf.nn.conv2d(x, w, strides, padding, **others)  # noqa: E731
+    convolved = compiled(convolve, m.input(*shape, 16), weights(*window, 16 // n_groups, n_outputs))
+    return tf.nn.relu(bias_add(convolved, weights(n_outputs)))
+
+
+EMPTY_RESULTS = {
+    "groups": lambda m: keras_conv(m, ("b", 9, 9), 4),
+    "strided depthwise": lambda m: keras_conv(m, ("b", 9, 9), 16, 16, strides=2),
+    "more channels": lambda m: keras_conv(m, ("b", 9, 9), 16, padding="SAME"),
+    "same shape": lambda m: keras_conv(m, ("b", "t", 9), 4, 16, padding="SAME"),
+    "same padding": lambda m: keras_conv(m, ("b", "t", "t"), 2, 8, strides=2, padding="SAME"),
+    "short": lambda m: keras_conv(m, ("b", 1, "t"), 2, window=(1, 3)),
+    "short depthwise": lambda m: keras_conv(m, ("b", 1, "t"), 16, window=(1, 3), strides=[1, 2]),
+    "all known": lambda m: keras_conv(m, (0, 9, 9), 2),
+    "dilated and padded": lambda m: keras_conv(
+        m, ("b", "t", 9), 2, dilations=2, padding=[[0, 0], [2, 0], [0, 1], [0, 0]]
+    ),
+    "rows past the end": lambda m: tf.nn.conv2d(m.input("t", 9, 9, 16), weights(3, 3, 16, 8), 1, "VALID")[2:4],
+}
+
+
+@pytest.mark.parametrize("case", EMPTY_RESULTS)
+def test_empty_convolutions_keep_their_shape_under_onednn(case, run_with_onednn):
+    models = []
+
+    def build(m):
+        models.append(m)
+        return EMPTY_RESULTS[case](m)
+
+    optimized = compare(build, sizes=({"b": 2, "t": 5}, {"b": 0, "t": 5}, {"b": 2, "t": 2}))
+    assert "PartitionedCall" not in optimized.ops
+    for feed in models[0].feeds:
+        (got,), (expected,) = (
+            run_with_onednn(optimized.graph_def, ["out:0"], feed),
+            evaluate_nodes(optimized.graph_def, ["out"], feed),
+        )
+        np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)

@@ -3,23 +3,19 @@
 from grappler.functions.body import Body
 from grappler.functions.calls import USES_FUNCTION, is_call
 from grappler.graph.core import Edit, Facts, Graph
+from grappler.ops.dims import is_known
 from grappler.ops.traits import op_set
 from grappler.passes.function.templates import make_stamp
 from grappler.rewrite.context import Context
 from grappler.rewrite.runner import RulePass
 from grappler.schema import dtypes
-from grappler.targets.serving.layers.convolutions import (
-    DEPTHWISE,
-    MAX_SPLIT_GROUPS,
-    SPLIT,
-    count_groups,
-    depthwise_stride,
-)
+from grappler.targets.serving.layers import empty_outputs
+from grappler.targets.serving.layers.convolutions import DEPTHWISE, MAX_SPLIT_GROUPS, count_groups, depthwise_stride
 from grappler_core.stamp import inline_calls
 
 # What may stand around the convolution. XLA has nothing to fuse in these, and none holds state.
 _MOVES = op_set("Const NoOp Identity Reshape Squeeze ExpandDims Transpose Pad SpaceToBatchND BatchToSpaceND")
-_DEPTHWISE, _SPLIT = RulePass(DEPTHWISE), RulePass(SPLIT)
+_DEPTHWISE, _INLINED = RulePass(DEPTHWISE), RulePass(empty_outputs.RULES)
 
 
 class GroupedConvolutions:
@@ -29,8 +25,7 @@ class GroupedConvolutions:
 
     def run(self, graph: Graph, context: Context) -> Graph:
         inlined = _inline(graph, context)
-        rewritten = _DEPTHWISE.run(inlined, context)
-        return rewritten if inlined is graph else _SPLIT.run(rewritten, context)
+        return (_DEPTHWISE if inlined is graph else _INLINED).run(inlined, context)
 
 
 def _inline(graph: Graph, context: Context) -> Graph:
@@ -69,7 +64,7 @@ def _has_fast_kernel(graph: Graph, facts: Facts, node: int) -> bool:
     if kind.n_inputs != len(inputs := graph.inputs(node)) or kind.attrs["T"] != dtypes.FLOAT:
         return False
     image, weights = (facts.of(tensor).shape for tensor in inputs)
-    if (n_groups := count_groups(kind.attrs, image, weights) or 0) < 2 or weights is None:
+    if (n_groups := count_groups(kind.attrs, image, weights) or 0) < 2 or weights is None or not is_known(weights):
         return False
     if weights[2] == 1:
         return isinstance(depthwise_stride(kind.attrs, image, weights), int)

@@ -8,7 +8,7 @@ from grappler.rewrite.views import Node
 
 MAX_SPLIT_GROUPS = 32  # each takes a kernel's start
 
-DEPTHWISE, SPLIT = RuleSet("depthwise"), RuleSet("split_groups")
+DEPTHWISE = RuleSet("depthwise")
 
 
 def count_groups(attrs: Attrs, image: Shape, weights: Shape) -> int | None:
@@ -48,7 +48,6 @@ def make_depthwise(node: Node) -> Answer:
     )
 
 
-@SPLIT.visit(op.Conv2D)
 def split_groups(node: Node) -> Answer:
     """Conv2D takes groups as well, but without oneDNN it fails once TensorFlow has fused it with a BiasAdd."""
     (image, weights), attrs = node.inputs, node.attrs

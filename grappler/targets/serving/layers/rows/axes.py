@@ -14,6 +14,8 @@ from grappler.ops.slicing import Index, python_index
 from grappler.ops.traits import op_set
 from grappler.schema.dtypes import Array
 
+WINDOWED_OPS = op_set("Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool MaxPool3D AvgPool3D")
+
 
 class Rows(NamedTuple):
     """Where a tensor has the rows among which some are selected."""
@@ -107,7 +109,7 @@ def _batch_norm(node: Operation, axis: int) -> _Axes:
     return {} if node.attrs["is_training"] or axis == _channel_axis(node) else {0: axis}
 
 
-@_follows(*op_set("Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool MaxPool3D AvgPool3D"))
+@_follows(*WINDOWED_OPS)
 def _by_example(node: Operation, axis: int) -> _Axes:
     windows = node.attrs["strides"], node.attrs.get("ksize", (1,))
     return {0: 0} if axis == 0 and all(window[:1] == (1,) for window in windows) else {}

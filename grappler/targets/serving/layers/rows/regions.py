@@ -10,7 +10,7 @@ from grappler.ops.dims import Dims, n_elements, with_dim, without_dim
 from grappler.ops.facts import Dim
 from grappler.ops.groups import PRODUCTS
 from grappler.ops.traits import op_set
-from grappler.targets.serving.layers.rows.axes import Rows, sources_of
+from grappler.targets.serving.layers.rows.axes import WINDOWED_OPS, Rows, sources_of
 from grappler.targets.serving.layers.rows.selections import Selection
 from grappler_core import ordering
 
@@ -139,6 +139,8 @@ class Region:
             return None
         if not (sources := sources_of(edit, *tensor, rows)) or (shape := edit.shape(tensor)) is None:
             return None
+        if edit.op(node) in WINDOWED_OPS and self._selection.may_take_none(shape[rows.axis]):
+            return None  # oneDNN gives an empty result the wrong shape
         if any(edit.input(other, 0)[1] != tensor[1] for other in others):  # another output may have another shape
             return None
         step = Step(rows, shape, sources, shape_readers=others)

@@ -28,6 +28,10 @@ class Selection:
         """How many it takes of that many rows."""
         raise NotImplementedError
 
+    def may_take_none(self, length: Dim) -> bool:
+        """Of that many rows, though there are some."""
+        return self.size(length) is None and not self.suits_one_row
+
     @property
     def suits_one_row(self) -> bool:
         """Whether it takes the row of a tensor that has only one, which then broadcasts as it did before."""
