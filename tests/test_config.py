@@ -8,7 +8,7 @@ from support.graphs import floats, new_graph, v1
 from support.wiring import graph_def, node
 
 GRAPH = graph_def(node("x", "Placeholder"), node("a", "Identity", "x"), node("b", "Neg", "a"), node("out", "Tanh", "b"))
-DEFAULT = {entry.name for entry in PASSES} - {"debug_stripper", "layout"}
+DEFAULT = {entry.name for entry in PASSES} - {"debug_stripper", "layout", "remap"}
 
 
 def report_with(text):
@@ -23,7 +23,7 @@ def report_with(text):
         ("min_graph_nodes: 5", set()),
         ("disable_model_pruning: true loop_optimization: OFF", DEFAULT - {"pruning", "loop"}),
         ("arithmetic_optimization: OFF", DEFAULT - {"arithmetic", "common_subgraph_elimination"}),
-        ("debug_stripper: ON layout_optimizer: ON", {entry.name for entry in PASSES}),
+        ("debug_stripper: ON layout_optimizer: ON remapping: ON", {entry.name for entry in PASSES}),
         ("optimizers: 'constfold' constant_folding: OFF", {"constfold"}),
     ],
 )

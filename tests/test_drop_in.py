@@ -166,7 +166,7 @@ def test_moved_asset_is_accepted_and_stays_replaceable():
 @pytest.mark.parametrize(
     ("text", "word"),
     [
-        ("remapping: ON", "'remap'"),
+        ("pin_to_host_optimization: ON", "'pin_to_host'"),
         ("optimizers: 'memory'", "'memory'"),
         ("optimizers: 'MyPlugIn'", "'MyPlugIn'"),
         ("custom_optimizers { name: 'TensorRTOptimizer' }", "'TensorRTOptimizer'"),

@@ -20,7 +20,6 @@ _VERIFIERS = ("inter_optimizer_verifier_config", "post_optimization_verifier_con
 
 # TensorFlow's passes that we lack, with their toggles.
 _LACKING = {
-    "remap": "remapping",
     "memory": None,
     "autoparallel": None,
     "tfg_optimizer": None,

@@ -42,6 +42,13 @@ def convolve(attrs: Attrs, x: Fact, filters: Fact) -> Fact:
     return _slid(attrs, x, kernel[:-2], attrs["strides"], kernel[-1])
 
 
+@shape_rule("_FusedConv2D")
+def convolve_fused(attrs: Attrs, x: Fact, filters: Fact, *others: Fact) -> Fact:
+    if attrs["filter_format"] != b"HWIO":
+        raise NotModelled("filters in another order are not modelled")
+    return convolve(attrs, x, filters)
+
+
 @shape_rule("DepthwiseConv2dNative")
 def convolve_depthwise(attrs: Attrs, x: Fact, filters: Fact) -> Fact:
     if set(attrs["dilations"]) != {1}:

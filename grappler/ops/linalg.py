@@ -19,8 +19,8 @@ shaped_like_input(0, "Cholesky MatrixBandPart MatrixInverse MatrixSetDiag Matrix
 shaped_like_input(0, "FFT FFT2D FFT3D IFFT IFFT2D IFFT3D")
 
 
-@shape_rule("MatMul SparseMatMul")
-def mat_mul(attrs: Attrs, a: Fact, b: Fact) -> Fact:
+@shape_rule("MatMul SparseMatMul _FusedMatMul")
+def mat_mul(attrs: Attrs, a: Fact, b: Fact, *fused: Fact) -> Fact:
     rows = with_rank(a.shape, 2)[1 if attrs["transpose_a"] else 0]
     columns = with_rank(b.shape, 2)[0 if attrs["transpose_b"] else 1]
     return Fact((rows, columns))

@@ -51,6 +51,7 @@ PASSES = (
     Pass("arithmetic", toggle="arithmetic_optimization"),
     Pass("fold_batch_norms", toggle="constant_folding"),
     Pass("layout", toggle="layout_optimizer", by_default=False),
+    Pass("remap", toggle="remapping", by_default=False),
 )
 
 

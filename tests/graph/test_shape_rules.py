@@ -159,7 +159,8 @@ def ops_in(case):
 
 
 def test_every_rule_has_a_case():
-    assert not SHAPE_RULES.keys() - FAMILIES.keys() - set().union(*map(ops_in, CASES))
+    private = {"_FusedConv2D", "_FusedMatMul"}  # Python cannot call them; see test_remap.py
+    assert not SHAPE_RULES.keys() - FAMILIES.keys() - set().union(private, *map(ops_in, CASES))
 
 
 @pytest.mark.parametrize("op", sorted({case.op for case in CASES}))
