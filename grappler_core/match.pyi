@@ -2,7 +2,7 @@ from typing import Any
 
 from grappler_core.edit import Edit
 from grappler_core.graph import Graph
-from grappler_core.sieve import Outline
+from grappler_core.sieve import Outline, Sieve
 from grappler_core.splice import Site
 
 OP: int
@@ -28,11 +28,12 @@ VISIT: int
 
 class Pattern:
     owner: Any
+    outline: Outline
     def __init__(self, owner: object, outline: Outline, port: int, steps: list[Any], n_registers: int) -> None: ...
 
 class Matcher:
     def __init__(
-        self, catalog: Any, patterns: list[Pattern], uniform_ops: dict[str, int], filling_ops: dict[str, int]
+        self, catalog: Any, sieve: Sieve, uniform_ops: dict[str, int], filling_ops: dict[str, int]
     ) -> None: ...
     def make_template(self, owner: Any, kinds: tuple[Any, ...], shapes: tuple[Any, ...]) -> object: ...
     def visit(self, owner: Any, edit: Edit[Any, Any], node: int) -> object: ...

@@ -62,7 +62,7 @@ cdef class Pattern:
     cdef list operands
     cdef int32_t n_registers
     cdef int32_t port
-    cdef tuple outline
+    cdef readonly tuple outline
     cdef readonly object owner
 
     def __init__(self, owner, tuple outline not None, int port, list steps, int n_registers):
@@ -79,7 +79,7 @@ cdef class Pattern:
 
 
 cdef class Matcher:
-    """The patterns of one rule set, in the order in which to try them, for the graphs of one catalog.
+    """Runs the patterns of a sieve, in their order, on the graphs of one catalog.
 
     A subclass supplies `make_template` and `visit`. `uniform_ops` maps each op whose elements are all one number to
     that number, and `filling_ops` each op that repeats an input to that input's slot.
@@ -87,6 +87,7 @@ cdef class Matcher:
 
     cdef Catalog catalog
     cdef Sieve sieve
+    cdef vector[int32_t] rows  # the sieve's, by op; NONE for one that no pattern has
     cdef dict uniform_ops
     cdef dict filling_ops
     cdef vector[int32_t] states  # the sieve's, by node; NONE until it is worked out
@@ -96,9 +97,8 @@ cdef class Matcher:
     cdef vector[Register] registers
     cdef vector[int32_t] choices  # the LOAD_EITHER steps that have their other order left
 
-    def __init__(self, Catalog catalog not None, list patterns not None, dict uniform_ops, dict filling_ops):
-        self.catalog, self.uniform_ops, self.filling_ops = catalog, uniform_ops, filling_ops
-        self.sieve = Sieve(catalog, patterns, [(<Pattern?> pattern).outline for pattern in patterns])
+    def __init__(self, Catalog catalog not None, Sieve sieve not None, dict uniform_ops, dict filling_ops):
+        self.catalog, self.sieve, self.uniform_ops, self.filling_ops = catalog, sieve, uniform_ops, filling_ops
         self.templates, self.first_elements, self.is_uniform = {}, {}, {}
 
     def make_template(self, owner, kinds, shapes):
@@ -115,35 +115,41 @@ cdef class Matcher:
         """Whether it is worth making an Edit."""
         cdef node_t node
         cdef edge_t edge
-        cdef int32_t op
+        cdef int32_t row
         cdef int32_t[2] inputs
         self._check_catalog(graph.catalog)
         self.states.assign(graph.n_nodes, NO_PART)
         for node in range(graph.n_nodes):
-            op = op_of(self.catalog, graph.payloads[node])
-            if self.sieve.knows(op):
+            row = self._row_of(graph.payloads[node])
+            if row != NONE:
                 inputs[0] = inputs[1] = NO_PART
                 for edge in range(graph.indptr[node], min(graph.indptr[node] + 2, first_control(graph, node))):
                     inputs[edge - graph.indptr[node]] = self.states[graph.producers[edge]]
-                self.states[node] = self.sieve.state_of(op, inputs[0], inputs[1])
+                self.states[node] = self.sieve.state_of(row, inputs[0], inputs[1])
                 if <list> self.sieve.candidates[self.states[node]]:
                     return True
         return False
 
+    cdef inline int32_t _row_of(self, int32_t payload) except -2:
+        cdef size_t op = op_of(self.catalog, payload)
+        while self.rows.size() <= op:
+            self.rows.push_back(self.sieve.row_numbers.get(self.catalog.op_names[self.rows.size()], NONE))
+        return self.rows[op]
+
     cdef list _candidates(self, Edit edit, node_t node):
         # For the node as it is now. Recurses only into producers that the edit has added.
-        cdef int32_t slot, op = op_of(self.catalog, edit.nodes[node].payload)
+        cdef int32_t slot, row = self._row_of(edit.nodes[node].payload)
         cdef int32_t[2] inputs = [NO_PART, NO_PART]
         cdef node_t producer
         self.states.resize(edit.nodes.size(), NONE)
         self.states[node] = NO_PART
-        if not edit.nodes[node].dropped and self.sieve.knows(op):
+        if not edit.nodes[node].dropped and row != NONE:
             for slot in range(min(2, edit.nodes[node].n_inputs)):
                 producer = input_of(edit, node, slot).node
                 if self.states[producer] == NONE and producer >= edit.graph.n_nodes:
                     self._candidates(edit, producer)
                 inputs[slot] = max(self.states[producer], NO_PART)
-            self.states[node] = self.sieve.state_of(op, inputs[0], inputs[1])
+            self.states[node] = self.sieve.state_of(row, inputs[0], inputs[1])
         return self.sieve.candidates[self.states[node]]
 
     cdef int _check_catalog(self, Catalog catalog) except -1:

@@ -19,7 +19,6 @@ from grappler_core.parallel import run_all, split_range
 cdef enum:
     GRAPH_NODE = 1 << 3 | BYTES
     FUNCTION_NODE = 3 << 3 | BYTES
-    FIRST_FIELD = 1 << 3 | BYTES  # a library's function, its signature, and the name in that
     PREFETCH_BYTES = 2048
     PREFETCH_REFERENCES = 8
     LARGE_GRAPH_BYTES = 1 << 20
@@ -215,24 +214,3 @@ def scan_body(Catalog catalog, NodeIndex index, list signature_nodes):
     for node, (name, kind, inputs) in enumerate(signature_nodes):
         scanner.set_signature_node(node, name, kind, inputs)
     return scanner.scan(NAMED | FETCHABLE | EFFECT)
-
-
-def index_library(data):
-    """(name, slice of `data`, number of nodes) for each function of a valid serialized library."""
-    cdef const uint8_t[::1] view = data
-    cdef Span rest = span_of(&view[0] if view.shape[0] else NULL, view.shape[0]), fields, name
-    cdef const uint8_t* start = rest.data
-    cdef Field function, field, part
-    cdef Py_ssize_t n_nodes
-    functions = []
-    while next_field(&rest, &function):
-        if function.tag != FIRST_FIELD:
-            continue
-        fields, name, n_nodes = function.body, span_of(NULL, 0), 0
-        while next_field(&fields, &field):
-            n_nodes += field.tag == FUNCTION_NODE
-            while field.tag == FIRST_FIELD and next_field(&field.body, &part):
-                if part.tag == FIRST_FIELD:
-                    name = part.body
-        functions.append((to_text(name), data[function.body.data - start:rest.data - start], n_nodes))
-    return functions

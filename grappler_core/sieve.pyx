@@ -2,21 +2,20 @@
 
 An outline is a pattern with nothing but its ops: (ops, outline of the first input, that of the second, whether the
 two may swap), or None for anything. The state of a node is the set of outlines and parts of outlines that it fits.
-That follows from its op and the states of its inputs, so each such step is worked out once.
+That follows from its op and the states of its inputs, so each such step is worked out once, for all models.
 """
 
 from cython.operator cimport dereference
 from libc.stdint cimport int32_t, int64_t
 
-from grappler_core.catalog cimport Catalog
 from grappler_core.types cimport NONE
 
 
 cdef class Sieve:
-    def __init__(self, Catalog catalog not None, list items not None, list outlines not None):
+    def __init__(self, list items not None, list outlines not None):
         """Each item has an outline."""
-        self.catalog, self.items = catalog, items
-        self.indices, self.parts_by_op_name, self.states, self.members, self.candidates = {}, {}, {}, [], []
+        self.items = items
+        self.indices, self.row_numbers, self.states, self.members, self.candidates = {}, {}, {}, [], []
         if len(items) != len(outlines) or None in outlines:
             raise ValueError("each item has an outline")
         for outline in outlines:
@@ -34,46 +33,38 @@ cdef class Sieve:
             index = self.indices[outline] = part.index = self.parts.size()
             self.parts.push_back(part)
             for name in ops:
-                self.parts_by_op_name.setdefault(name, []).append(index)
+                row = self.row_numbers.setdefault(name, self.rows.size())
+                self.rows.resize(len(self.row_numbers))
+                self.rows[row].parts.push_back(part)
         return index
 
     cdef int32_t _intern(self, bytes members) except -1:
         cdef const char* fits = members
         cdef size_t item
-        if members not in self.states:
+        candidates = [self.items[item] for item in range(self.roots.size()) if fits[self.roots[item]]]
+        if members not in self.states:  # nothing here lets go of the GIL, so threads may share a sieve
             self.states[members] = len(self.members)
             self.members.append(members)
-            self.candidates.append([self.items[item] for item in range(self.roots.size()) if fits[self.roots[item]]])
+            self.candidates.append(candidates)
         return self.states[members]
 
-    cdef bint knows(self, int32_t op) except -1:
-        # Whether some outline has the op. If not, its nodes are in the state NO_PART.
-        cdef int32_t index
-        if <size_t> op >= self.by_op.size():
-            self.by_op.resize(self.catalog.ops.size())
-        if not self.by_op[op].is_known:
-            self.by_op[op].is_known = True
-            for index in self.parts_by_op_name.get(self.catalog.op_names[op], ()):
-                self.by_op[op].parts.push_back(self.parts[index])
-        return not self.by_op[op].parts.empty()
-
-    cdef int32_t state_of(self, int32_t op, int32_t first, int32_t second) except -1:
-        # Of a node of an op that it `knows`, whose first two inputs are in these states.
+    cdef int32_t state_of(self, int32_t row, int32_t first, int32_t second) except -1:
+        # Of a node of the op in this row, whose first two inputs are in these states.
         cdef int64_t key = <int64_t> first << 32 | second
         cdef int32_t state
-        found = self.by_op[op].states.find(key)
-        if found != self.by_op[op].states.end():
+        found = self.rows[row].states.find(key)
+        if found != self.rows[row].states.end():
             return dereference(found).second
-        state = self._new_transition(op, first, second)
-        self.by_op[op].states[key] = state
+        state = self._new_transition(row, first, second)
+        self.rows[row].states[key] = state
         return state
 
-    cdef int32_t _new_transition(self, int32_t op, int32_t first, int32_t second) except -1:
+    cdef int32_t _new_transition(self, int32_t row, int32_t first, int32_t second) except -1:
         cdef const char* left = <bytes> self.members[first]
         cdef const char* right = <bytes> self.members[second]
         cdef bytearray members = bytearray(self.parts.size())
         cdef Part part
-        for part in self.by_op[op].parts:
+        for part in self.rows[row].parts:
             if _fits(part, left, right) or (part.commutes and _fits(part, right, left)):
                 members[part.index] = 1
         return self._intern(bytes(members))

@@ -44,6 +44,11 @@ cdef int read_long_varint(Span* rest, uint64_t* value, int max_bytes) except -1 
 
 
 cdef int next_long_field(Span* rest, Field* field, int depth) except -1 nogil:
+    if rest.size >= 2 and rest.data[0] & 0x87 == VARINT and rest.data[0] >> 3 and rest.data[1] < 0x80:  # a type, a size
+        field.tag, field.value = rest.data[0], rest.data[1]
+        field.whole = take(rest, 2)
+        field.body = take(rest, 0)
+        return 1
     field.whole.data = rest.data
     _read_field(rest, field, depth)
     if field.tag & 7 == GROUP_END:

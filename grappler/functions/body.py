@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from grappler import protos
 from grappler.graph.catalog import ARGUMENT_OP, CONTROL_RESULT_OP, RESULT_OP, Catalog
 from grappler.graph.core import Graph
-from grappler.graph.kinds import Kind
 from grappler.graph.tensors import encode_field
+from grappler.schema.dtypes import INVALID
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit, output_suffix
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, PARAMETRIZED
+from grappler_core.prototype import Prototype
 from grappler_core.scan import NodeIndex, scan_body
 
 Chunk = bytes | memoryview
@@ -54,25 +55,21 @@ class Body(Scope):
         return self._node(self.control_result_id)
 
 
-def read_body(data: Chunk, function_header: Message, catalog: Catalog) -> Body:
-    """`function_header` is the FunctionDef in `data` without its nodes. StructureError if it is not plain."""
-    signature, returned = function_header.signature, dict(function_header.ret)
-    arguments = [(argument.name, argument.type) for argument in signature.input_arg]
-    results = [(result.name, result.type) for result in signature.output_arg]
-    if not all(dtype for _, dtype in [*arguments, *results]):
+def read_body(name: str, data: Chunk, prototype: Prototype, catalog: Catalog) -> Body:
+    """StructureError if the FunctionDef in `data` is not plain."""
+    argument_types, result_types = prototype.types
+    if INVALID in argument_types or INVALID in result_types:
         raise StructureError("an argument has no fixed type")
-    if any(returned.get(name, "^").startswith("^") for name, _ in results):
-        raise StructureError("a result is not returned")
-    kinds = {dtype: catalog.kind(ARGUMENT_OP, T=dtype) for dtype in {dtype for _, dtype in arguments}}
-    control_inputs = sorted([f"^{name}" for name in function_header.control_ret.values()])
-    ends: list[tuple[str, Kind, list[str]]] = [(name, kinds[dtype], []) for name, dtype in arguments]
-    ends += [(f"{name}_RetVal", catalog.kind(RESULT_OP, T=dtype), [returned[name]]) for name, dtype in results]
-    ends.append(("control_RetVals", catalog.kind(CONTROL_RESULT_OP), control_inputs))
+    ends = prototype.nodes(
+        {dtype: catalog.kind(ARGUMENT_OP, T=dtype) for dtype in set(argument_types)},
+        {dtype: catalog.kind(RESULT_OP, T=dtype) for dtype in set(result_types)},
+        catalog.kind(CONTROL_RESULT_OP),
+    )
     graph = scan_body(catalog, NodeIndex(data, in_function=True), ends)
     if graph.has_any(PARAMETRIZED):
         raise StructureError("an attribute has no value")
-    n_arguments, n_ends = len(arguments), len(arguments) + len(results)
-    return Body(signature.name, graph, list(range(n_arguments)), list(range(n_arguments, n_ends)), n_ends)
+    n_arguments, n_ends = len(argument_types), len(argument_types) + len(result_types)
+    return Body(name, graph, list(range(n_arguments)), list(range(n_arguments, n_ends)), n_ends)
 
 
 def write_body(body: Body, function_header: Message) -> list[Chunk]:

@@ -12,6 +12,7 @@ from grappler.graph.kinds import Kind
 from grappler.schema.messages import Message, serialize
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, EFFECT, PURE, RESULT
+from grappler_core.prototype import Prototype, attr_names, ops_of_nodes
 from grappler_core.scan import NodeIndex
 
 
@@ -37,18 +38,26 @@ class Function:
         return self.header.signature
 
     @cached_property
+    def prototype(self) -> Prototype:
+        """What most passes need of the header, at a fraction of its cost."""
+        return Prototype(self.data)
+
+    @cached_property
+    def attr_names(self) -> set[str]:
+        return attr_names(self.data)
+
+    @property
     def types(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Of the arguments and of the results, if the function is not parametrized."""
-        arguments, results = self.signature.input_arg, self.signature.output_arg
-        return tuple([argument.type for argument in arguments]), tuple([result.type for result in results])
+        return self.prototype.types
 
     def has_flag(self, attr: str) -> bool:
-        return attr in self.header.attr and self.header.attr[attr].b
+        return attr in self.attr_names and self.header.attr[attr].b
 
     @cached_property
     def interface(self) -> bytes:
         """Functions with the same one implement it for different devices, and TensorFlow picks among them."""
-        return self.header.attr["api_implements"].s if "api_implements" in self.header.attr else b""
+        return self.header.attr["api_implements"].s if "api_implements" in self.attr_names else b""
 
     @property
     def stands_for_an_op(self) -> bool:
@@ -57,7 +66,7 @@ class Function:
 
     @property
     def is_for_training(self) -> bool:
-        return "forward_function_name" in self.header.attr or "backward_function_name" in self.header.attr
+        return "forward_function_name" in self.attr_names or "backward_function_name" in self.attr_names
 
     @property
     def _stateful_kinds(self) -> list[Kind]:
@@ -83,7 +92,7 @@ class Function:
 
     def count_ops(self) -> dict[str, int]:
         if self.body is None:
-            return Counter(node.op for node in self.definition().node_def)
+            return Counter(ops_of_nodes(self.data))
         return {op: count for op, count in self.body.graph.count_ops().items() if op not in SIGNATURE_OPS}
 
     def definition(self) -> Message:
@@ -91,13 +100,14 @@ class Function:
         return protos.FunctionDef.FromString(bytes(self.data))
 
     def read(self, catalog: Catalog) -> None:
-        if self.signature.attr:
+        if self.prototype.is_parametrized:
             return
         try:
-            self.body = read_body(self.data, self.header, catalog)
+            self.body = read_body(self.name, self.data, self.prototype, catalog)
         except StructureError:
             try:  # it may refer to whole lists of outputs
-                self.body = read_body(serialize(instantiate(self.definition(), {}, catalog)), self.header, catalog)
+                plain = serialize(instantiate(self.definition(), {}, catalog))
+                self.body = read_body(self.name, plain, self.prototype, catalog)
             except (StructureError, NotInstantiable):
                 return
 

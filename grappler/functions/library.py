@@ -28,7 +28,7 @@ from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import FunctionRef
 from grappler_core.errors import StructureError
 from grappler_core.flags import EFFECT, NAMED, OPAQUE, PURE, READS
-from grappler_core.scan import index_library
+from grappler_core.prototype import index_library
 from grappler_core.wire import header as field_header
 from grappler_core.wire import split
 
@@ -196,7 +196,7 @@ class Library:
     def instance(self, reference: FunctionRef) -> Function | None:
         """The function that runs for `reference`, if it has a body. A parametrized one is instantiated."""
         function = self.functions.get(reference.name)
-        if function is None or not function.signature.attr or function.is_recursive:
+        if function is None or not function.prototype.is_parametrized or function.is_recursive:
             return function if function and function.body else None
         if reference not in self._instances:
             self._instances[reference] = self._instantiate(function, reference.attrs)

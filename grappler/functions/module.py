@@ -16,6 +16,7 @@ from grappler.schema.fields import FIELDS, Use
 from grappler.schema.messages import Message, serialize
 from grappler_core.emit import emit
 from grappler_core.flags import OPAQUE
+from grappler_core.prototype import ops_of_nodes
 from grappler_core.scan import NodeIndex, scan_graph
 from grappler_core.wire import header, split
 
@@ -96,7 +97,8 @@ class Module:
 
     def count_ops_read(self) -> Counter[str]:
         counts = Counter(self.graph_read.count_ops())
-        counts.update(node.op for function in self.functions_read for node in function.definition().node_def)
+        for function in self.functions_read:
+            counts.update(ops_of_nodes(function.data))
         return counts
 
     def refresh_calls(self) -> bool:

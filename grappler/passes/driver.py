@@ -1,7 +1,6 @@
 """Runs passes over a module, in rounds, until nothing changes."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass, field
 
 from grappler.errors import GrapplerError, PassError, checks_itself
@@ -26,6 +25,7 @@ class Plan:
     settings: Settings = field(default_factory=Settings)
     declared_ops: tuple[Message, ...] = ()  # OpDefs that patterns name, without which such nodes would be unknown
     last_passes: tuple[Runnable, ...] = ()  # a target's, for rounds of their own at the end
+    checks_itself: bool = field(default_factory=checks_itself)
 
     def has(self, name: str) -> bool:
         return any(entry.name == name for entry in self.passes)
@@ -72,19 +72,19 @@ def _run_round(plan: Plan, context: Context, number: int, n_nodes: int) -> tuple
         if (hits := _run_pass(entry.name, run, plan, context, changed)) is not None:
             n_before, n_nodes = n_nodes, context.module.count_nodes() if len(changed) > n_changed else n_nodes
             seconds = time.perf_counter() - start
-            context.trace.runs.append(PassRun(entry.name, number, n_before, n_nodes, seconds, dict(hits)))
+            context.trace.runs.append(PassRun(entry.name, number, n_before, n_nodes, seconds, hits))
     return changed, n_nodes
 
 
-def _run_pass(name: str, run: Run, plan: Plan, context: Context, changed: list[Scope]) -> Counter[str] | None:
+def _run_pass(name: str, run: Run, plan: Plan, context: Context, changed: list[Scope]) -> dict[str, int] | None:
     """Run it wherever it may find something new. Returns its rules' hits, or None if that was nowhere."""
-    trace, verifies = context.trace, checks_itself()
-    hits: Counter[str] | None = None
+    trace = context.trace
+    hits: dict[str, int] | None = None
     for scope in context.module.scopes() if plan.optimize_functions else [context.module.top]:
         before = scope.graph
         if scope.settled.get(name) is before or before.n_nodes < plan.min_graph_nodes:
             continue
-        hits = Counter() if hits is None else hits
+        hits = hits or {}
         context.scope = scope
         trace.start(name, scope.name)
         try:
@@ -96,10 +96,11 @@ def _run_pass(name: str, run: Run, plan: Plan, context: Context, changed: list[S
         if scope.graph is before:
             scope.settled[name] = before
             continue
-        hits.update(trace.hits)
+        for rule, count in trace.hits.items():
+            hits[rule] = hits.get(rule, 0) + count
         changed.append(scope)
         trace.lost(before, scope.graph, "is dropped: it lost its last consumer")
-        if verifies:
+        if plan.checks_itself:
             _verify(name, scope, before)
     return hits
 

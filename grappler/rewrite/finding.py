@@ -7,6 +7,7 @@ from grappler.rewrite.expressions import Expression
 from grappler.rewrite.patterns import FILLING_OPS, UNIFORM_OPS, Step, compile_pattern
 from grappler.rewrite.views import Tensor
 from grappler_core import match
+from grappler_core.sieve import Sieve
 
 
 class _Looker(match.Matcher):
@@ -21,7 +22,7 @@ def find(pattern: Expression, tensor: Tensor) -> dict[Expression, Tensor] | None
         if tensor.node.op in case.root.op.names and tensor.port == case.registers[0].port:
             steps = [*case.steps, Step(match.VISIT, 0)]
             compiled = match.Pattern(None, case.outline(), tensor.port, steps, len(case.registers))
-            looker = _Looker(source.edit.catalog, [], UNIFORM_OPS, FILLING_OPS)
+            looker = _Looker(source.edit.catalog, Sieve([], []), UNIFORM_OPS, FILLING_OPS)
             if (miss := looker.probe(source.edit, compiled, tensor.node.index)) and miss[0] == len(case.steps):
                 return {part: Tensor(source, *miss[1][register]) for part, register in case.places.items()}
     return None

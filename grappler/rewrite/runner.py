@@ -1,7 +1,6 @@
 """Runs a set of rules as a pass: the core matches and guards, and comes here for what a rule answers."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -25,6 +24,7 @@ from grappler.rewrite.views import Node, Tensor
 from grappler.rewrite.visits import Neighbourhood, Visit, find_bypassed, tensors_in
 from grappler.schema.messages import Message
 from grappler_core import match
+from grappler_core.sieve import Sieve
 from grappler_core.splice import ALLOWED, Site, Template, check_node
 
 # Rules that go on for longer undo each other, or match what they write. Those that write more would fill the memory.
@@ -49,6 +49,14 @@ class RulePass:
         return [_pattern(rule, case) for rule in rules_of(self.rule_set) for case in rule.cases]
 
     @cached_property
+    def sieve(self) -> Sieve:
+        return _sieve_of(self.patterns)
+
+    @cached_property
+    def exact_sieve(self) -> Sieve:
+        return _sieve_of([pattern for pattern in self.patterns if pattern.owner.rule.is_exact])
+
+    @cached_property
     def declared_ops(self) -> list[Message]:
         ops = {call.op for rule in rules_of(self.rule_set) for case in rule.cases for call in (case.root, *case.nodes)}
         return [signature_of(op).op_def for op in ops if op.declaration]
@@ -65,12 +73,12 @@ class RulePass:
     def apply(self, edit: Edit, context: Context) -> list[Site]:
         """For a pass that does more in the same edit. Returns where the rules rewrote."""
         matcher, trace = self._matcher(context), context.trace
-        done = matcher.run(edit, matcher.budget)
-        hits = Counter(map(itemgetter(0), map(itemgetter(0), done)))
-        trace.hits.update(hits)
-        matcher.budget -= len(done)
-        if done and not matcher.budget:
-            trace.give_up(f"stopped the rules {', '.join(hits)} of {self.name}, which go on rewriting for ever")
+        if done := matcher.run(edit, matcher.budget):
+            trace.hits.update(names := list(map(itemgetter(0), map(itemgetter(0), done))))
+            matcher.budget -= len(done)
+            if not matcher.budget:
+                listed = ", ".join(dict.fromkeys(names))
+                trace.give_up(f"stopped the rules {listed} of {self.name}, which go on rewriting for ever")
         for node in trace.subjects(edit):
             self._report(edit, context, node, done)
         return list(map(itemgetter(1), done))
@@ -128,10 +136,14 @@ def _pattern(rule: Rule, case: Case) -> match.Pattern:
     return match.Pattern(owner, case.outline(), port, [*case.steps, last], len(case.registers))
 
 
+def _sieve_of(patterns: list[match.Pattern]) -> Sieve:
+    return Sieve(patterns, [pattern.outline for pattern in patterns])
+
+
 class _Matcher(match.Matcher):
     def __init__(self, rules: RulePass, context: Context) -> None:
-        patterns = [pattern for pattern in rules.patterns if context.aggressive or pattern.owner.rule.is_exact]
-        super().__init__(context.module.catalog, patterns, UNIFORM_OPS, FILLING_OPS)
+        sieve = rules.sieve if context.aggressive else rules.exact_sieve
+        super().__init__(context.module.catalog, sieve, UNIFORM_OPS, FILLING_OPS)
         self._rules, self._module = rules, context.module
         self._answers: dict[tuple[object, ...], Any] = {}
         n_nodes = max(context.module.n_nodes_read, context.module.top.graph.n_nodes)

@@ -1,0 +1,16 @@
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+_K = TypeVar("_K")  # a kind
+
+class Prototype:
+    types: tuple[tuple[int, ...], tuple[int, ...]]
+    is_parametrized: bool
+    def __init__(self, data: bytes | memoryview) -> None: ...
+    def nodes(
+        self, argument_kinds: Mapping[int, _K], result_kinds: Mapping[int, _K], control_result_kind: _K
+    ) -> list[tuple[str, _K, Sequence[str]]]: ...
+
+def attr_names(function: bytes | memoryview) -> set[str]: ...
+def ops_of_nodes(function: bytes | memoryview) -> list[str]: ...
+def index_library(data: memoryview) -> list[tuple[str, memoryview, int]]: ...
