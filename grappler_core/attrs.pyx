@@ -7,7 +7,7 @@ from libcpp.string cimport string
 
 from grappler_core.catalog cimport Attr, Kind, Catalog, read_attr
 from grappler_core.table cimport Arena
-from grappler_core.types cimport Span, span_of, to_bytes, to_text
+from grappler_core.types cimport Span, borrow, span_of, to_bytes, to_text
 from grappler_core.wire cimport BYTES, FIXED32, FIXED64, VARINT, Field, next_field, read_varint, take
 
 from collections import namedtuple
@@ -216,3 +216,15 @@ def decode_value(bytes attr_value):
         return _value(arena, arena.hold(attr_value), 0)
     except Irregular:
         return None
+
+
+def split_attrs(bytes entries not None):
+    """Each of these NodeDef.attr entries, by its name."""
+    cdef Span rest = borrow(entries)
+    cdef Field field
+    cdef Attr attr
+    cdef dict by_name = {}
+    while next_field(&rest, &field):
+        read_attr(field.body, &attr)
+        by_name[to_text(attr.key)] = to_bytes(field.whole)
+    return by_name

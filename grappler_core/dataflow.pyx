@@ -6,6 +6,7 @@ from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
 from grappler_core.catalog cimport Catalog
+from grappler_core.constants cimport FLOAT32, INT64, Small, read_small
 from grappler_core.facts cimport Fact, join_facts
 from grappler_core.flags cimport CONST, DIRECT_CALL, FED, MERGE, NAMES_FUNCTION
 from grappler_core.graph cimport Graph, first_control, is_back_edge
@@ -50,6 +51,15 @@ cdef class _Individuals:
     cdef unordered_map[int64_t, int32_t] outputs  # by name and outputs
 
 
+cdef Fact _fact_of(Small* tensor, Py_ssize_t max_elements):
+    shape = tuple([tensor.shape[axis] for axis in range(tensor.rank)])
+    if tensor.dtype == FLOAT32 or tensor.size > max_elements:
+        return Fact(shape)
+    if tensor.dtype == INT64:
+        return Fact(shape, tuple([tensor.elements.int64[index] for index in range(tensor.size)]))
+    return Fact(shape, tuple([tensor.elements.int32[index] for index in range(tensor.size)]))
+
+
 cdef class Dataflow:
     """Interns facts and remembers every transfer, for all graphs of one catalog.
 
@@ -60,6 +70,7 @@ cdef class Dataflow:
     cdef Catalog catalog
     cdef object infer
     cdef object declaring_ops
+    cdef Py_ssize_t max_elements  # of a constant whose values are tracked
     cdef list facts
     cdef dict fact_ids
     cdef Table tuples  # of fact ids: the outputs of a node
@@ -68,9 +79,10 @@ cdef class Dataflow:
     cdef vector[int32_t] transfer_results
     cdef dict individuals  # by Names
 
-    def __init__(self, Catalog catalog not None, infer, declaring_ops):
+    def __init__(self, Catalog catalog not None, infer, declaring_ops, Py_ssize_t max_elements):
         cdef Arena arena = Arena()
         self.catalog, self.infer, self.declaring_ops = catalog, infer, declaring_ops
+        self.max_elements = max_elements
         self.facts, self.fact_ids, self.individuals = [Fact()], {Fact(): UNKNOWN}, {}
         self.tuples, self.transfers = Table(arena), Table(arena)
         self._intern(())
@@ -93,6 +105,9 @@ cdef class Dataflow:
 
     cdef object _transfer(self, int32_t kind_id, list inputs, bint fed):
         cdef flags_t flags = self.catalog.kinds[kind_id].flags
+        cdef Small tensor
+        if flags & CONST and not (fed or inputs) and read_small(self.catalog, kind_id, &tensor):
+            return (_fact_of(&tensor, self.max_elements),)  # most constants, and they need no object
         kind = self.catalog.kind_object(kind_id)
         if kind.n_inputs != len(inputs):
             return ()

@@ -107,8 +107,10 @@ def container_of_binary(data: memoryview, label: str) -> Container:
 
 
 def _field(message: memoryview | None, number: int) -> memoryview | None:
-    fields = [] if message is None else peek(message, 16)
-    return next((body for found, wire_type, body in fields if (found, wire_type) == (number, _BYTES)), None)
+    for found, wire_type, body in [] if message is None else peek(message, 16):
+        if found == number and wire_type == _BYTES:
+            return body
+    return None
 
 
 def _is_node(message: memoryview | None) -> bool:

@@ -57,9 +57,11 @@ def fits(kind: Kind, types: list[tuple[tuple[int, ...], tuple[int, ...]]]) -> bo
 
 def functions_named(kind: Kind, catalog: Catalog) -> list[str]:
     """Every function that the op or an attribute names, however deeply."""
-    references = [value for value in kind.attrs.values() if isinstance(value, FunctionRef)]
-    if kind.op in PARTITIONED_CALLS and len(references) == 1 and not references[0].attrs:
-        return [references[0].name]  # the usual case, which needs no parsing
+    if kind.op in _FUNCTION_ATTRS and kind.n_inputs is not None:  # the usual case, which needs no parsing
+        references = [kind.attrs[name] for name in sorted(_FUNCTION_ATTRS[kind.op])]
+        n_named = sum([isinstance(value, FunctionRef) for value in kind.attrs.values()])
+        if n_named == len(references) and not any([reference.attrs for reference in references]):
+            return [reference.name for reference in references]
     return [*([kind.op] if is_direct_call(kind) else []), *functions_in_attrs(catalog.attr_protos(kind))]
 
 

@@ -62,7 +62,7 @@ class Function:
     @property
     def stands_for_an_op(self) -> bool:
         """As `tf.function(experimental_implements=...)` says."""
-        return "_implements" in self.header.attr
+        return "_implements" in self.attr_names
 
     @property
     def is_for_training(self) -> bool:

@@ -1,5 +1,6 @@
 """Python values to AttrValue messages. The core decodes the other way."""
 
+from functools import lru_cache
 from typing import Any
 
 from grappler import protos
@@ -36,6 +37,19 @@ def attr_value(attr_type: str, value: Any) -> Message:
         items = [function_proto(item) for item in items]
     field = _PLAIN_FIELDS.get(item_type, item_type)
     return protos.AttrValue(**{field: items[0]} if item_type == attr_type else {"list": {field: items}})
+
+
+def encode_attr(name: str, attr_type: str, value: Any) -> bytes:
+    """As an entry of NodeDef.attr."""
+    encode = _encode_common_attr if attr_type in ("type", "int", "bool") else _encode_attr  # to a cache, -0.0 is 0.0
+    return encode(name, attr_type, value)
+
+
+def _encode_attr(name: str, attr_type: str, value: Any) -> bytes:
+    return serialize(protos.NodeDef(attr={name: attr_value(attr_type, value)}))
+
+
+_encode_common_attr = lru_cache(maxsize=1024)(_encode_attr)
 
 
 def encode_colocation(names: list[str]) -> bytes:

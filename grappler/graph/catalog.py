@@ -1,14 +1,13 @@
 """The ops and kinds of one model. All of its graphs share one catalog."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from grappler import protos
 from grappler.graph import tensors
-from grappler.graph.attributes import attr_value
+from grappler.graph.attributes import encode_attr
 from grappler.graph.kinds import Kind, KnownTensor
 from grappler.graph.signatures import Signature, standard_signature
 from grappler.graph.spill import MIN_SPILLED_BYTES, PagedConstant, Spill
@@ -18,7 +17,7 @@ from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.schema.messages import Message, serialize
 from grappler_core import catalog as core
-from grappler_core.attrs import decode_attrs, decode_value
+from grappler_core.attrs import decode_attrs, decode_value, split_attrs
 from grappler_core.constants import MAX_SMALL_BYTES, encode_head, intern_constant
 from grappler_core.flags import ALIASES, ARGUMENT, DIRECT_CALL, EFFECT, NAMED, OPAQUE, RESULT
 
@@ -107,7 +106,8 @@ class Catalog(core.Catalog[Kind]):
         """A standard op with these attributes, and no others written: an older TensorFlow may lack them."""
         key = (op, *attrs.items())
         if key not in self._kinds:
-            self._kinds[key] = self.intern_kind(op, _encode_attrs(*key))
+            signature = _SIGNATURES_IN_BODIES.get(op) or standard_signature(op)
+            self._kinds[key] = self.kind_of_entries(op, _entries(signature, attrs))
         return self._kinds[key]
 
     def attr_protos(self, kind: Kind) -> Message:
@@ -117,18 +117,23 @@ class Catalog(core.Catalog[Kind]):
     def kind_of_protos(self, op: str, attrs: Mapping[str, Message]) -> Kind:
         return self.intern_kind(op, serialize(protos.NodeDef(attr=dict(attrs))))
 
+    def attr_entries(self, kind: Kind) -> dict[str, bytes]:
+        """The kind's attributes as written, each an encoded entry of NodeDef.attr. That is cheaper than protos."""
+        return split_attrs(self.encoded_attrs(kind))
+
+    def kind_of_entries(self, op: str, entries: Mapping[str, bytes]) -> Kind:
+        return self.intern_kind(op, b"".join(entries.values()))
+
     def modified(self, kind: Kind, op: str | None = None, without: Iterable[str] = (), **changes: Any) -> Kind:
         """`kind` with another op, without some attributes, or with other values for some of the op's own."""
         op = op or kind.op
-        signature, attrs = self.signature(op), dict(self.attr_protos(kind))
-        assert signature is not None
+        attrs = self.attr_entries(kind)
         if op != kind.op and kind.signature and kind.n_inputs is not None:
             # A newer attribute is at its default here, and the other op may lack it.
             without = [*without, *(name for name in attrs.keys() - kind.signature.attr_types if name[:1] != "_")]
         for name in without:
             attrs.pop(name, None)
-        attrs |= {name: attr_value(signature.attr_types[name], value) for name, value in changes.items()}
-        return self.kind_of_protos(op, attrs)
+        return self.kind_of_entries(op, attrs | _entries(self.signature(op), changes))
 
     def constant(self, array: Array) -> Kind:
         """A Const of this value, which must not change afterwards."""
@@ -162,8 +167,6 @@ class Catalog(core.Catalog[Kind]):
         return self.add_bulk_kind("Const", head, values, make)
 
 
-@lru_cache(maxsize=1024)
-def _encode_attrs(op: str, *attrs: tuple[str, Any]) -> bytes:
-    signature = _SIGNATURES_IN_BODIES.get(op) or standard_signature(op)
+def _entries(signature: Signature | None, attrs: Mapping[str, Any]) -> dict[str, bytes]:
     assert signature is not None
-    return serialize(protos.NodeDef(attr={name: attr_value(signature.attr_types[name], v) for name, v in attrs}))
+    return {name: encode_attr(name, signature.attr_types[name], value) for name, value in attrs.items()}

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from grappler.graph.catalog import Catalog
 from grappler.graph.core import Facts, Graph
 from grappler.graph.kinds import Kind
-from grappler.ops.facts import Fact, Shape
+from grappler.ops.facts import MAX_TRACKED_ELEMENTS, Fact, Shape
 from grappler.ops.traits import INPUTS, REF_VARIABLES
 from grappler_core.dataflow import Dataflow
 from grappler_core.flags import REF_OUTPUT
@@ -24,7 +24,7 @@ class ShapeAnalysis(Dataflow[Kind]):
     def __init__(self, catalog: Catalog, producer_version: int) -> None:
         from grappler.ops.families import infer  # pruning alone never needs the families
 
-        super().__init__(catalog, infer, INPUTS | REF_VARIABLES)
+        super().__init__(catalog, infer, INPUTS | REF_VARIABLES, MAX_TRACKED_ELEMENTS)
         self._empty_shape_is_unknown = producer_version <= LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
 
     def analyze(self, graph: Graph, given: Given | None = None) -> Facts:

@@ -1,6 +1,6 @@
 """An OpDef in the form that is quick to ask: attribute types and defaults, and how arguments expand."""
 
-from functools import cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from grappler.ops.traits import flags_of_op
@@ -55,11 +55,18 @@ class Signature:
             if attr.HasField("default_value")
         }
 
+    @cached_property
+    def inferred_attrs(self) -> frozenset[str]:
+        """Those that follow from the number and the types of the inputs and outputs."""
+        arguments = (*self.inputs, *self.outputs)
+        return frozenset(name for a in arguments for name in (a.type_attr, a.number_attr, a.type_list_attr))
 
-@cache
-def _standard_signature(op: str) -> Signature:
-    return Signature(registered_ops()[op])
+    @cached_property
+    def bounded_attrs(self) -> dict[str, Message]:
+        """The AttrDefs of the strings that have few choices, and of those with a minimum."""
+        return {attr.name: attr for attr in self.op_def.attr if attr.has_minimum or attr.allowed_values.list.s}
 
 
+@lru_cache(maxsize=4096)  # more than there are ops, and a model may name any others
 def standard_signature(op: str) -> Signature | None:
-    return _standard_signature(op) if op in registered_ops() else None
+    return Signature(registered_ops()[op]) if op in registered_ops() else None

@@ -60,7 +60,10 @@ def _references_in_entry(key: str, entry: bytes, path: Path, graph: Graph) -> li
 
 def references_in(message: Message, path: Path = (), inherited: Use = Use.PARTS) -> Iterator[Reference]:
     """Those in the message's own fields and in the messages below it, but not in collections."""
+    present = {field for field, _ in message.ListFields()}
     for field, use, takes_keys in _naming_fields(message.DESCRIPTOR):
+        if field not in present:
+            continue
         use = inherited if use is Use.PARTS else use
         for place, value in _values(message, field, takes_keys):
             if not isinstance(value, str):
@@ -81,8 +84,6 @@ def _naming_fields(descriptor: Any) -> list[tuple[Any, Use, bool]]:
 
 def _values(message: Message, field: Any, takes_keys: bool) -> list[tuple[Path, Any]]:
     name = field.name
-    if field.has_presence and not message.HasField(name):
-        return []
     value = getattr(message, name)
     if field.has_presence or isinstance(value, str):
         return [((name,), value)]

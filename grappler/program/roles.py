@@ -67,6 +67,8 @@ def keep_contexts(references: list[Reference], module: Module) -> None:
 def export_functions(meta_graph: Message, references: list[Reference], module: Module) -> None:
     """Keep the functions that are named from outside, with their signatures as they are, and the tensors in them."""
     library = module.library
+    if not library.functions:
+        return
     if module.differentiable:
         references = [*references, *references_in(library.header)]
     names: dict[Use, list[str]] = defaultdict(list)

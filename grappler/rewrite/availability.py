@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -39,13 +39,23 @@ def has_op(module: Module, op: str) -> bool:
 
 def lacking_dtype(op: str, signature: Signature, attrs: Mapping[str, Any]) -> str | None:
     """The name of a dtype among the attributes that the op does not take, or has no CPU kernel for."""
-    with_kernel = _table("kernels")["dtypes"].get(op, {})
-    for attr in signature.op_def.attr:
-        if attr.type in ("type", "list(type)") and attr.name in attrs:
-            for dtype in attrs[attr.name] if attr.type == "list(type)" else [attrs[attr.name]]:
-                if any(ok and dtype not in ok for ok in (attr.allowed_values.list.type, with_kernel.get(attr.name))):
+    for name, allowed in _allowed_dtypes(op, signature):
+        if (given := attrs.get(name)) is not None:
+            for dtype in [given] if isinstance(given, int) else given:
+                if dtype not in allowed:
                     return dtypes.name_of(dtype)
     return None
+
+
+@lru_cache(maxsize=1024)
+def _allowed_dtypes(op: str, signature: Signature) -> list[tuple[str, frozenset[int]]]:
+    with_kernel, allowed = _table("kernels")["dtypes"].get(op, {}), []
+    for attr in signature.op_def.attr:
+        if limits := [
+            frozenset(types) for types in (attr.allowed_values.list.type, with_kernel.get(attr.name)) if types
+        ]:
+            allowed.append((attr.name, frozenset.intersection(*limits)))
+    return allowed
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from grappler.errors import InputError
 from grappler.functions.module import Module
-from grappler.graph.attributes import attr_value
+from grappler.graph.attributes import encode_attr
 from grappler.graph.kinds import Kind
 from grappler.graph.signatures import Argument
 from grappler.rewrite.availability import has_op, lacking_dtype
@@ -15,7 +15,7 @@ from grappler.rewrite.declarations import check_call, signature_of
 from grappler.rewrite.expressions import Call, Expression, Literal, Output, Variable
 from grappler.rewrite.patterns import attribute_of
 from grappler.rewrite.scene import AS_BOUND, Operand, Scene
-from grappler.rewrite.values import as_array, natural_dtype
+from grappler.rewrite.values import as_array, as_numpy, natural_dtype
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 from grappler_core.flags import GATES, NAMES_FUNCTION, PURE
@@ -66,7 +66,8 @@ class Replacement:
         if wanted and output and output.type_attr and not lacking_dtype("", signature, {output.type_attr: wanted}):
             attrs.setdefault(output.type_attr, wanted)
         inherited = self._inherited(call)
-        operands, types = [], dict[str, list[int]]()
+        operands: list[Operand] = []
+        types: dict[str, list[int]] = {}
         for argument, expression in self._arguments(call, attrs):
             attr = argument.type_attr
             default = dtypes.INVALID if _has_own_dtype(expression) else signature.defaults.get(attr, dtypes.INVALID)
@@ -92,10 +93,9 @@ class Replacement:
         return len(self._scene.places) + len(self.nodes) - 1
 
     def _add_constant(self, literal: Literal, wanted: int, suffix: str) -> tuple[Operand, int]:
-        natural = natural_dtype(literal.value)
-        dtype = wanted or natural
+        size, dtype = as_numpy(literal.value).size, wanted or natural_dtype(literal.value)
         if (numpy_type := dtypes.to_numpy(dtype)) is not None and dtype != dtypes.STRING:
-            self.n_constant_bytes += np.size(literal.value) * numpy_type.itemsize
+            self.n_constant_bytes += size * numpy_type.itemsize
         if self.n_constant_bytes > self._scene.max_constant_bytes:  # before a broadcast view is expanded
             raise Unavailable(TOO_LARGE)
         array = as_array(literal.value, dtype)
@@ -141,6 +141,8 @@ class Replacement:
     def _arguments(self, call: Call, attrs: dict[str, Any]) -> list[tuple[Argument, Expression]]:
         """The argument that each input belongs to. The lists share the inputs that are left, which sets their count."""
         arguments = signature_of(call.op).inputs
+        if signature_of(call.op).fixed_n_inputs == len(call.inputs):
+            return list(zip(arguments, call.inputs, strict=True))
         lists = [argument for argument in arguments if argument.is_list and _length(argument, attrs) is None]
         n_left = len(call.inputs) - sum(_length(argument, attrs) or 0 for argument in arguments)
         n_each = n_left // len(lists) if lists else 0
@@ -152,39 +154,43 @@ class Replacement:
         owners = [argument for argument, length in zip(arguments, lengths, strict=True) for _ in range(length)]
         return list(zip(owners, call.inputs, strict=True))
 
-    def _inherited(self, call: Call) -> dict[str, Message]:
+    def _inherited(self, call: Call) -> dict[str, bytes]:
         """A pattern takes any value for an attribute that it does not mention, so a node of that op keeps it."""
-        signature, catalog = signature_of(call.op), self._module.catalog
-        arguments = (*signature.inputs, *signature.outputs)
-        inferred = {name for a in arguments for name in (a.type_attr, a.number_attr, a.type_list_attr)}
-        values, written = dict[str, Any](), dict[str, Message]()
+        signature = signature_of(call.op)
+        values: dict[str, Any] = {}
+        written: dict[str, bytes] = {}
+        if not (unset := signature.attr_types.keys() - signature.inferred_attrs - call.attrs.keys()):
+            return written
         for place in self._scene.places:
             if place.kind is None or place.kind.op not in call.op.names or place.mentioned is None:
                 continue
-            protos = catalog.attr_protos(place.kind)
-            for name in signature.attr_types.keys() - {*place.mentioned, *call.attrs, *inferred}:
+            entries = self._module.catalog.attr_entries(place.kind)
+            for name in unset.difference(place.mentioned):
                 if values.setdefault(name, place.kind.attrs[name]) != place.kind.attrs[name]:
                     raise Unavailable(f"its {call.op} nodes differ in the attribute {name}, which the rule passes over")
-                written |= {name: protos[name]} if name in protos else {}
+                written |= {name: entries[name]} if name in entries else {}
         return written
 
-    def _kind(self, call: Call, attrs: dict[str, Any], inherited: dict[str, Message]) -> Kind:
+    def _kind(self, call: Call, attrs: dict[str, Any], inherited: dict[str, bytes]) -> Kind:
         catalog, op = self._module.catalog, self._available_op(call, attrs)
         signature = signature_of(call.op, op)
         if signature.flags & GATES:
             raise InputError(f"{op} is control flow, which no replacement may add")
         if call.op.declaration:
             catalog.declare(signature.op_def)
-        protos = inherited | {name: attr_value(signature.attr_types[name], value) for name, value in attrs.items()}
-        for attr in signature.op_def.attr:
-            if attr.name not in protos and not attr.HasField("default_value"):
-                raise InputError(f"{op} needs the attribute {attr.name}")
-            if attr.name not in protos and call.op.declaration:  # whoever reads the model may not know the default
-                protos[attr.name] = attr.default_value
-            _check_value(op, attr, attrs.get(attr.name))
+        entries = inherited | {name: encode_attr(name, signature.attr_types[name], v) for name, v in attrs.items()}
+        for name, attr_type in signature.attr_types.items():
+            if name not in entries and name not in signature.defaults:
+                raise InputError(f"{op} needs the attribute {name}")
+            if name not in entries and call.op.declaration:  # whoever reads the model may not know the default
+                entries[name] = encode_attr(name, attr_type, signature.defaults[name])
+            if name in attrs and name in signature.bounded_attrs:
+                _check_value(op, signature.bounded_attrs[name], attrs[name])
         if op == self._scene.root.op:  # such as a compiler's scope
-            protos |= {name: value for name, value in catalog.attr_protos(self._scene.root).items() if name[:1] == "_"}
-        kind = catalog.kind_of_protos(op, protos)
+            entries |= {
+                name: entry for name, entry in catalog.attr_entries(self._scene.root).items() if name[:1] == "_"
+            }
+        kind = catalog.kind_of_entries(op, entries)
         return self._module.library.settle(kind) if catalog.flags_of(kind) & NAMES_FUNCTION else kind
 
     def _available_op(self, call: Call, attrs: dict[str, Any]) -> str:
@@ -235,7 +241,7 @@ def _argument_at(arguments: Sequence[Argument], attrs: dict[str, Any], port: int
 
 
 def _check_value(op: str, attr: Message, value: Any) -> None:
-    if attr.type == "string" and value is not None and (choices := attr.allowed_values.list.s) and value not in choices:
+    if attr.type == "string" and (choices := attr.allowed_values.list.s) and value not in choices:
         raise InputError(f"the attribute {attr.name} of {op} is one of {b', '.join(choices).decode()}, not {value!r}")
-    if attr.has_minimum and value is not None and (value if attr.type == "int" else len(value)) < attr.minimum:
+    if attr.has_minimum and (value if attr.type == "int" else len(value)) < attr.minimum:
         raise InputError(f"{op} needs {attr.name} to be, or to hold, at least {attr.minimum}")

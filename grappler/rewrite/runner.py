@@ -1,11 +1,10 @@
 """Runs a set of rules as a pass: the core matches and guards, and comes here for what a rule answers."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from grappler.errors import GrapplerError, InputError, PassError, RuleError
 from grappler.graph.core import Edit, Graph
@@ -150,7 +149,7 @@ class _Matcher(match.Matcher):
         self.budget = sys.maxsize if rules.is_ours else MAX_REWRITES + MAX_REWRITES_PER_NODE * n_nodes
 
     def make_template(self, owner: _Owner, kinds: tuple[Kind, ...], shapes: tuple[PlainShape, ...]) -> object:
-        with self._blaming(owner.rule):
+        try:
             bindings, answer = Bindings(owner.rule, owner.case, kinds, shapes), owner.rule.answer
             if callable(answer):
                 if (question := bindings.question) not in self._answers:
@@ -159,10 +158,12 @@ class _Matcher(match.Matcher):
             if answer is None or isinstance(answer, Decline):
                 return answer
             return self._template(bindings.scene(self._module.differentiable), answer, takes_all_outputs=False)
+        except (InputError, RecursionError) as error:
+            self._blame(owner.rule, error)
 
     def visit(self, owner: _Owner, edit: Edit, node: int) -> object:
         assert callable(owner.rule.answer)
-        with self._blaming(owner.rule):
+        try:
             answer = _ask(owner.rule.answer, Node(visit := Visit(edit), node))
             if answer is None or isinstance(answer, Decline):
                 return answer
@@ -177,6 +178,8 @@ class _Matcher(match.Matcher):
                 around.scene(around.budget, self._module.differentiable), answer, takes_all_outputs=True
             )
             return Site(template, around.tensors, around.uses) if isinstance(template, Template) else template
+        except (InputError, RecursionError) as error:
+            self._blame(owner.rule, error)
 
     def _template(self, scene: Scene, answer: Any, takes_all_outputs: bool) -> Template | Decline:
         try:
@@ -186,14 +189,13 @@ class _Matcher(match.Matcher):
         except Unavailable as reason:
             return Decline(str(reason))
 
-    @contextmanager
-    def _blaming(self, rule: Rule) -> Iterator[None]:
+    def _blame(self, rule: Rule, error: Exception) -> NoReturn:
         try:
             with blaming_rule(self._rules.rule_set, rule.name):
-                yield
-        except RuleError as error:
+                raise error
+        except RuleError as blamed:
             if self._rules.is_ours:
-                raise PassError(str(error)) from error
+                raise PassError(str(blamed)) from blamed
             raise
 
 

@@ -117,13 +117,13 @@ def as_array(value: Any, dtype: int) -> dtypes.Array:
     elif numpy_type is not None and given.dtype.kind in ("biufVc" if dtype in dtypes.COMPLEXES else "biufV"):
         with np.errstate(all="ignore"):
             array = given.astype(numpy_type, copy=given.flags.writeable)  # the caller may go on to change it
-        if dtype in dtypes.FLOATS | dtypes.COMPLEXES or np.array_equal(array, given):
+        if dtype in dtypes.FLOATS or dtype in dtypes.COMPLEXES or (array == given).all():
             return array
     raise InputError(f"{np.array2string(given, threshold=6)} is no {dtypes.name_of(dtype)}")
 
 
-def natural_dtype(value: Any) -> int:
-    """That of a constant about which nothing else is known. For Python's numbers, it is the one TensorFlow takes."""
+def as_numpy(value: Any) -> dtypes.Array:
+    """InputError if it cannot be a constant."""
     try:
         array = np.asarray(value)
     except ValueError:
@@ -131,6 +131,12 @@ def natural_dtype(value: Any) -> int:
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         hint = "; take one of its outputs" * hasattr(value, "outputs")
         raise InputError(f"{value!r} is no tensor, number or array{hint}")
+    return array
+
+
+def natural_dtype(value: Any) -> int:
+    """That of a constant about which nothing else is known. For Python's numbers, it is the one TensorFlow takes."""
+    array = as_numpy(value)
     if isinstance(value, np.ndarray | np.generic):
         return as_dtype(array.dtype)
     fits_int32 = array.dtype.kind == "i" and np.array_equal(array, array.astype(np.int32))
