@@ -2,9 +2,14 @@
 
 import os
 
+from grappler.aliases import as_given
+
 
 class GrapplerError(Exception):
     """Base of every error that grappler raises."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(as_given(each) if isinstance(each, str) else each for each in arguments))
 
 
 class InputError(GrapplerError, ValueError):

@@ -1,6 +1,5 @@
 """A whole `grappler optimize` command that suits a model. Unless the model is large, it is tried first."""
 
-import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from grappler.api.planning import make_plan
 from grappler.api.result import rehearse_saving
 from grappler.errors import GrapplerError
 from grappler.formats.model import Container, Format
+from grappler.formats.paths import Place, is_taken, place_of
 from grappler.formats.targets import Target
 from grappler.program.program import Program
 
@@ -54,8 +54,10 @@ class Command(NamedTuple):
         return bool(self.options.keys() & {"freeze", "target", "ema"})
 
     def to_folder(self) -> "Command":
-        file = Path(self.output)
-        return self.without("format")._replace(output=_unused_name(file.stem.strip("-") or "out", "/", file.parent))
+        file = place_of(self.output)
+        return self.without("format")._replace(
+            output=_unused_name(Path(file.name).stem.strip("-") or "out", "/", file.parent)
+        )
 
     def parsed(self) -> Options:
         return Options.of(
@@ -94,9 +96,9 @@ def advise(model: str, needs: Needs) -> Advice | None:
 
 def advise_after_refusal(refused: Command) -> Advice | None:
     """The refused command with what it lacks, if that is why it was refused."""
-    if not can_be_read_again(refused.model):
-        return None
     try:
+        if not can_be_read_again(refused.model):
+            return None
         options = refused.parsed()
         programs = load_programs(refused.model, options, make_plan(options, []))
         needs = Needs(Outline(min(programs, key=is_not_for_serving), options.fetch))
@@ -163,15 +165,17 @@ def is_not_for_serving(program: Program) -> bool:
 
 
 def can_be_read_again(model: str) -> bool:
-    return model != "-" and not (Path(model).is_fifo() or Path(model).is_char_device() or model.startswith("/dev/"))
+    if isinstance(path := place_of(model), Path) and (path.is_fifo() or path.is_char_device()):
+        return False
+    return model != "-" and not model.startswith("/dev/")
 
 
 def _as_path(path: str) -> str:
     return f"./{path}" if path.startswith("-") else path
 
 
-def _unused_name(stem: str, suffix: str, folder: Path = Path()) -> str:
+def _unused_name(stem: str, suffix: str, folder: Place = Path()) -> str:
     name, number = stem, 1
-    while os.path.lexists(folder / f"{name}{suffix}"):
+    while is_taken(folder / f"{name}{suffix}"):
         name = f"{stem}_{(number := number + 1)}"
     return f"{folder / name}{suffix}"

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from grappler import protos
+from grappler.aliases import as_given
 from grappler.errors import InputError
 from grappler.formats import detection, text
 from grappler.passes.driver import Plan
@@ -44,7 +45,7 @@ def _rewriter_config(config: Any, notes: list[str]) -> Message:
     if isinstance(path := config, Path):
         config = _read_config(path)
         if not config.ByteSize():
-            notes.append(f"{path} sets nothing, so the default passes run")
+            notes.append(as_given(f"{path} sets nothing, so the default passes run"))
     if config.DESCRIPTOR.name == "ConfigProto":
         config = config.graph_options.rewrite_options
     if config.DESCRIPTOR.name != "RewriterConfig":

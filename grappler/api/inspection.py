@@ -14,6 +14,7 @@ from grappler.api.needs import Needs
 from grappler.api.options import Options
 from grappler.api.outline import Outline
 from grappler.errors import InputError
+from grappler.formats.copies import sharing
 from grappler.formats.model import MetaGraph, ModelFile
 from grappler.formats.reading import blaming, select_meta_graphs
 from grappler.functions.module import Module
@@ -35,6 +36,7 @@ FORMAT_VERSION = 1
 MAX_LISTED_NODES = 2_000_000  # nested calls can multiply a small file's nodes without end
 
 
+@sharing()  # trying the suggested command reads the model again
 def inspect(
     model: Any,
     tags: str | list[str] | None = None,

@@ -61,6 +61,7 @@ def load_programs(model: Any, options: Options, plan: Plan) -> list[Program]:
         ]
     for program in programs:
         program.checkpoint = options.checkpoint or program.checkpoint
+        program.file.copies = [*program.file.copies, *options.copies]
     return programs
 
 

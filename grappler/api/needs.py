@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from grappler.aliases import as_given
 from grappler.api.options import Options
 from grappler.api.outline import PIPELINE, TOWER, Outline
 from grappler.api.planning import make_plan
@@ -91,7 +92,9 @@ class Needs:
     def freezing(self) -> dict[str, Any]:
         if not self.has_weights or not self._outline.outputs or not (self.is_saved_model or self._runs(VARIABLES)):
             return {}
-        return {"freeze": True} | ({"checkpoint": str(self._checkpoint)} if self._is_checkpoint_foreign else {})
+        return {"freeze": True} | (
+            {"checkpoint": as_given(str(self._checkpoint))} if self._is_checkpoint_foreign else {}
+        )
 
     @property
     def _is_checkpoint_foreign(self) -> bool:

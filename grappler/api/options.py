@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from grappler.errors import InputError
+from grappler.formats.copies import Copy
+from grappler.formats.locating import Located, locate_checkpoint, locate_file
 from grappler.formats.model import Container, Format
-from grappler.formats.paths import local_path
-from grappler.formats.prefixes import find_prefix
+from grappler.formats.paths import local_path, place_of
 from grappler.formats.targets import parse_format
 from grappler.graph.names import suggest
 from grappler.targets.table import TARGET_NAMES, check_target_name, target_named
@@ -39,7 +40,7 @@ def _switch(value: Any) -> bool:
 
 
 def _config(value: Any) -> Any:
-    return value if hasattr(value, "DESCRIPTOR") else local_path(value)
+    return value if hasattr(value, "DESCRIPTOR") else locate_file(place_of(value))
 
 
 def _rules(value: Any) -> tuple[Any, ...]:
@@ -48,11 +49,11 @@ def _rules(value: Any) -> tuple[Any, ...]:
 
 
 def _inputs(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else local_path(value)
+    return dict(value) if isinstance(value, Mapping) else locate_file(place_of(value))
 
 
-def _checkpoint(value: Any) -> Path:
-    return find_prefix(local_path(value))
+def _checkpoint(value: Any) -> Located:
+    return locate_checkpoint(place_of(value))
 
 
 def _tolerance(value: Any) -> float:
@@ -163,6 +164,7 @@ class Options:
         None,
     )
     allow_side_effects: bool = _option(_switch, "", "Run even a model that writes files or calls out.", False)
+    copies: tuple[Copy, ...] = field(default=(), compare=False)  # no option: it keeps the files of those at URLs
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Options":
@@ -183,13 +185,15 @@ class Options:
         converted |= {other: True for name, others in _IMPLIED.items() if converted.get(name) for other in others}
         if target := converted.get("target"):
             converted["format"] = _format_for(target, converted.get("format"))
-        return cls(**converted)
+        files = {name: value for name, value in converted.items() if isinstance(value, Located)}
+        converted |= {name: file.path for name, file in files.items()}
+        return cls(**converted, copies=tuple([file.copy for file in files.values() if file.copy]))
 
     def updated(self, other: "Options") -> "Options":
         """With all that `other` sets."""
         defaults = Options()
         given = [name for name in SPECS if getattr(other, name) != getattr(defaults, name)]
-        return replace(self, **{name: getattr(other, name) for name in given})
+        return replace(self, **{name: getattr(other, name) for name in given}, copies=self.copies + other.copies)
 
     @property
     def for_serving(self) -> bool:
@@ -206,7 +210,8 @@ class Options:
         return self.format is not None and self.format.container is Container.GRAPH_DEF
 
 
-SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options) if option.metadata}
 # The switches that an option turns on.
 _IMPLIED = {"target": ("freeze", "inference", "clear_devices"), "ema": ("freeze",), "state_as_io": ("freeze",)}
+FILE_OPTIONS = ("config", "checkpoint", "inputs")  # they may be URLs
 VERIFY_OPTIONS = ("inputs", "tolerance", "allow_side_effects")  # they mean nothing without `verify` or `tune`

@@ -1,6 +1,5 @@
 """An optimized model."""
 
-import os
 import sys
 from collections.abc import Collection
 from functools import cached_property
@@ -12,7 +11,7 @@ from grappler.deploy.importers import without_lowering
 from grappler.errors import InputError
 from grappler.formats import atomic, prefixes, writing
 from grappler.formats.model import Chunk, Container, Format, ModelFile
-from grappler.formats.paths import GivenPath
+from grappler.formats.paths import GivenPath, Place, is_taken
 from grappler.formats.targets import Target, refuse_file_suffix
 from grappler.functions.body import SPLICE_BYTES
 from grappler.program.packaging import check_stateless, package, sole_program
@@ -108,9 +107,14 @@ class Result:
         if target.path is None or target.is_stream:
             writing.stream_model(model, target)
         else:
-            kept = writing.write_model(model, target.path, disposable)
+            if isinstance(target.path, Path):
+                kept = writing.write_model(model, target.path, disposable)
+            else:
+                from grappler.formats.uploading import upload_model
+
+                kept = upload_model(model, target.path, disposable)
             if model.is_saved_model:
-                lacking = [path for path in source.left_out if not os.path.lexists(target.path / path)]
+                lacking = [path for path in source.left_out if not is_taken(target.path / path)]
                 model.notes += [f"left out: {source.left_out[path]}" for path in lacking]
         source.notes += [note for note in model.notes if note not in source.notes]
         return kept
@@ -140,9 +144,9 @@ def brief_report(result: Result) -> dict[str, Any]:
     return result._brief_report
 
 
-def set_destination(result: Result, path: Path | None) -> None:
+def set_destination(result: Result, path: Place | None) -> None:
     """For the converter's command in the report."""
-    result._destination = None if path is None else str(path)
+    result._destination = str(path) if isinstance(path, Path) else None  # converters read no URLs
 
 
 def rehearse_saving(result: Result, format: Format) -> None:
@@ -159,7 +163,7 @@ def save_as(result: Result, path: GivenPath, format: str | None, force: bool) ->
     result._write(target)
 
 
-def save_in_own_format(result: Result, path: Path, disposable: Collection[Path]) -> list[Path]:
+def save_in_own_format(result: Result, path: Place, disposable: Collection[Path]) -> list[Path]:
     """In the format that it was optimized for, or else in its input's. See `write_model` for the rest."""
     target = Target(path, result._format or result._source.format)
     target.check(force=True)

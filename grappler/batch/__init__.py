@@ -27,7 +27,7 @@ def optimize_batch(
     force: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
-    """Optimize models, the models in folders and those of JSON Lines manifests, as `grappler batch` does.
+    """Optimize models, the models in folders and archives, and those of JSON Lines manifests, as `grappler batch` does.
 
     `options` are those of `optimize`. `timeout` is in seconds a model, and `memory` in bytes or like "4G".
     Returns the lines of `out_dir`/summary.jsonl: a model that fails is one whose `status` is "failed".

@@ -1,4 +1,4 @@
-"""Running tasks on a Dask cluster that shares our file system."""
+"""Running tasks on a Dask cluster that sees the same paths or URLs as we do."""
 
 from collections.abc import Iterator
 from concurrent.futures import Future

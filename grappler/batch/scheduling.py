@@ -2,22 +2,26 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 
 from grappler.batch.limits import Limits
 from grappler.batch.local import Submit
 from grappler.batch.task import Record, Task
+from grappler.errors import InputError
 from grappler.formats.folders import GRAPH_FILES
+from grappler.formats.paths import is_within
 
 WORKER_BYTES = 64 << 20
 BINARY_GROWTH, TEXT_GROWTH = 4, 20  # the memory that we allow for a byte of input
+_N_LOOKUPS = 16  # at a time, since a remote model's size takes a few requests
 
 
 def run_tasks(tasks: list[Task], limits: Limits, submit: Submit) -> Iterator[tuple[int, Record]]:
     """Start the largest task that fits whenever one does. Yields each task's index and record as it ends."""
-    needs = [_estimate_bytes(task) for task in tasks]
+    with ThreadPoolExecutor(_N_LOOKUPS) as threads:
+        needs = list(threads.map(_estimate_bytes, tasks))
     waiting = sorted(range(len(tasks)), key=lambda index: (needs[index], -index))
     running: dict[Future[Record], int] = {}
     ended: SimpleQueue[Future[Record]] = SimpleQueue()
@@ -45,8 +49,8 @@ def _outcome(future: Future[Record], task: Task) -> Record:
 def _estimate_bytes(task: Task) -> int:
     """Variables and assets are copied a piece at a time, unless they are to become constants."""
     n_bytes = WORKER_BYTES
-    with suppress(OSError):  # the worker will say what is wrong
-        for file in task.input_files():
-            if task.options.freeze or file == task.source or file.name.lower() in GRAPH_FILES:
-                n_bytes += file.stat().st_size * (TEXT_GROWTH if file.suffix.lower() == ".pbtxt" else BINARY_GROWTH)
+    with suppress(OSError, InputError):  # the worker will say what is wrong
+        for file, entry in task.input_files().items():
+            if task.options.freeze or is_within(task.source, file) or file.name.lower() in GRAPH_FILES:
+                n_bytes += entry.n_bytes * (TEXT_GROWTH if file.suffix.lower() == ".pbtxt" else BINARY_GROWTH)
     return n_bytes

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +13,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from grappler._version import __version__
 from grappler.api.options import Options
-from grappler.batch.search import files_of_model
 from grappler.errors import InputError
+from grappler.formats.archives import archive_at
+from grappler.formats.fetching import list_files
+from grappler.formats.paths import Place
 from grappler.formats.prefixes import checkpoint_files, prefix_of
+from grappler.formats.search import files_of_model
+from grappler.formats.urls import Entry
 from grappler.schema.messages import message_class, serialize
 
 SUMMARY_VERSION = 1
@@ -78,17 +83,27 @@ def unpacked(options: Options) -> Options:
     return replace(options, config=config, rules=tuple(rules))
 
 
+def entries_of(files: list[Path]) -> dict[Place, Entry]:
+    return {file: Entry(file.stat().st_size, tag=None) for file in files}
+
+
+def _files_of(place: Place) -> dict[Place, Entry]:
+    place = archive_at(place) or place
+    return entries_of(files_of_model(place)) if isinstance(place, Path) else dict(list_files(place).items())
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     label: str  # the model's path as the user would write it
-    source: Path  # absolute, like `out_dir`
-    out_dir: Path
+    source: Place  # absolute, like `out_dir`
+    out_dir: Place
     output: Path  # within `out_dir`
     options: Options  # portable
     force: bool
+    deferred: Mapping[str, Place]  # options whose files the worker downloads or unpacks
 
     @property
-    def target(self) -> Path:
+    def target(self) -> Place:
         return self.out_dir / self.output
 
     @property
@@ -98,17 +113,21 @@ class Task:
         return REPORTS_FOLDER / f"{plain}-{hashlib.sha256(bytes(self.output)).hexdigest()[:12]}.html"
 
     @property
-    def receipt(self) -> Path:
+    def receipt(self) -> Place:
         return self.out_dir / self.page.with_suffix(".receipt")
 
     @property
-    def written(self) -> tuple[Path, ...]:
+    def written(self) -> tuple[Place, ...]:
         return self.target, self.receipt, self.out_dir / self.page
 
-    def input_files(self) -> list[Path]:
+    def input_files(self) -> dict[Place, Entry]:
         """All on which the output may depend."""
-        files = files_of_model(self.source) + checkpoint_files(self.options.checkpoint or prefix_of(self.source))
-        return files + [path for path in paths_in(self.options) if path.is_file()]
+        prefix = self.options.checkpoint or (prefix_of(self.source) if isinstance(self.source, Path) else None)
+        files = _files_of(self.source) | entries_of(checkpoint_files(prefix) if prefix else [])
+        files |= entries_of([path for path in paths_in(self.options) if path.is_file()])
+        for place in self.deferred.values():
+            files |= _files_of(place)
+        return files
 
     def record(self, status: str, seconds: float, **known: Any) -> Record:
         has_output = status != "failed"

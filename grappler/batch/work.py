@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -13,19 +14,22 @@ from pathlib import Path
 from typing import Any
 
 from grappler.api.optimization import run
+from grappler.api.options import Options
 from grappler.api.result import save_in_own_format
 from grappler.batch.receipts import Receipt, claiming, digest_output, digest_recipe
 from grappler.batch.task import COUNTS, Record, Task, unpacked
 from grappler.batch.workers import GRACE_SECONDS
 from grappler.errors import GrapplerError, InputError
-from grappler.formats import folders
+from grappler.formats.copies import sharing
+from grappler.formats.targets import holds_saved_model
 from grappler.reports.writing import write_report
 
 
 def perform(task: Task) -> Record:
     start = time.perf_counter()
     try:
-        status, facts = _skip_or_optimize(task)
+        with sharing():
+            status, facts = _skip_or_optimize(task)
     except (GrapplerError, OSError) as error:
         status, facts = "failed", {"error": str(error)}
     except MemoryError:
@@ -36,7 +40,7 @@ def perform(task: Task) -> Record:
 
 
 def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
-    if task.source.is_fifo():
+    if isinstance(task.source, Path) and task.source.is_fifo():
         raise InputError(f"{task.source} is a pipe, and a batch reads each model more than once")
     previous, recipe = Receipt.read(task.receipt), digest_recipe(task)
     found = digest_output(task.target, ignored=previous.kept if previous else ())
@@ -48,11 +52,12 @@ def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
             what = "exists, and no batch wrote it" if previous is None else "holds files that no batch wrote"
             raise InputError(f"{task.target} {what}; give --force to replace it")
 
-    result = run(task.source, unpacked(task.options))
+    result = run(task.source, unpacked(task.options).updated(Options.of(task.deferred)))
     report = result.report
     is_ours = previous is not None and not previous.kept and found.keys() <= previous.files.keys()
-    if is_ours and task.target.is_dir() and not folders.graph_file_in(task.target):
-        shutil.rmtree(task.target)  # it has lost its graph, and saving replaces no folder but a SavedModel
+    if is_ours and task.target.is_dir() and not holds_saved_model(task.target):
+        # It has lost its graph, and saving replaces no folder but a SavedModel.
+        shutil.rmtree(task.target) if isinstance(task.target, Path) else task.target.remove_folder()
     with claiming(task.receipt, previous):
         written_before = set(map(Path, previous.files if previous else ()))
         kept = list(map(str, save_in_own_format(result, task.target, disposable=written_before)))
@@ -80,5 +85,7 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
+    tempfile.tempdir = sys.argv[2]
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         _serve(Connection(int(sys.argv[1])))
+    shutil.rmtree(sys.argv[2], ignore_errors=True)  # the parent is gone

@@ -24,11 +24,14 @@ class _Worker:
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
+        # Its temporary files are ours to remove, since a kill leaves them.
+        self._scratch = tempfile.TemporaryDirectory(prefix="grappler-", ignore_cleanup_errors=True)
         self._is_ready = False
         with theirs:
             self._process = start_module(
                 "grappler.batch.work",
                 str(theirs.fileno()),
+                self._scratch.name,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,
@@ -57,7 +60,7 @@ class _Worker:
         return cause_of_death(self._process.returncode or 0, self._errors)
 
     def stop(self) -> None:
-        with self._process, self._connection, self._errors:
+        with self._scratch, self._process, self._connection, self._errors:
             self._process.kill()
 
 

@@ -12,6 +12,7 @@ import click
 from grappler._version import __version__
 from grappler.cli.display import complain
 from grappler.errors import InputError, MismatchError
+from grappler.formats.copies import sharing
 from grappler.formats.termination import bounded_grace, unwinding_on_termination
 from grappler.graph.names import suggest
 
@@ -48,7 +49,7 @@ def grappler() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    with bounded_grace(), unwinding_on_termination():
+    with bounded_grace(), unwinding_on_termination(), sharing():
         sys.exit(_run(arguments))
 
 

@@ -2,7 +2,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -14,31 +13,32 @@ from grappler.batch.task import COUNTS, Record
 from grappler.cli import EXIT_DIFFERENT
 from grappler.cli.display import complain, print_table, say
 from grappler.cli.flags import option_flags
+from grappler.formats.paths import place_of
 from grappler.wording import format_bytes
 
 
 @click.command("batch")
 @click.argument("models", metavar="MODEL_OR_FOLDER...", nargs=-1, required=True)
-@click.option("--out-dir", required=True, type=Path, metavar="DIR", help="Where the inputs' paths are mirrored.")
+@click.option("--out-dir", required=True, metavar="DIR", help="Where the inputs' paths are mirrored. It may be a URL.")
 @click.option("-j", "--jobs", type=int, metavar="N", help="Models at a time. Default: one for each core.")
 @click.option("--memory", metavar="SIZE", help="The budget of the models that run at a time, such as 4G.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Stop and fail a model that takes longer.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must share the file system.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, which must see the same paths or URLs.")
 @click.option("--force", is_flag=True, help="Redo what is done, and replace models that no batch wrote.")
 @option_flags()
-@click.option("--report", type=Path, metavar="FILE", help="Write a report of the whole batch: .json or .html.")
+@click.option("--report", metavar="FILE", help="Write a report of the whole batch: .json or .html.")
 def command(
     models: tuple[str, ...],
-    out_dir: Path,
+    out_dir: str,
     jobs: int | None,
     memory: str | None,
     timeout: float | None,
     scheduler: str | None,
     force: bool,
-    report: Path | None,
+    report: str | None,
     **given: Any,
 ) -> int:
-    """Optimize many models: those named, those in folders, and those of .jsonl manifests.
+    """Optimize many models: those named, those in folders and archives, and those of .jsonl manifests.
 
     Without --format, each model keeps its own. A model that fails does not stop the others. A rerun skips what is done.
 
@@ -58,7 +58,7 @@ def command(
     _print_records(records)
     counts = Counter(record["status"] for record in records)
     tally = ", ".join(f"{counts[status]:,} {status}" for status in ("ok", "skipped", "failed"))
-    say(f"{tally}; see {out_dir / INDEX_FILE} and {SUMMARY_FILE} beside it")
+    say(f"{tally}; see {place_of(out_dir) / INDEX_FILE} and {SUMMARY_FILE} beside it")
     return EXIT_DIFFERENT if counts["failed"] else 0
 
 

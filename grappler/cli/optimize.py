@@ -15,7 +15,7 @@ from grappler.cli.flags import option_flags
 from grappler.cli.verify import print_outputs
 from grappler.errors import InputError
 from grappler.formats import atomic
-from grappler.formats.paths import GivenPath, local_path, real_path
+from grappler.formats.paths import GivenPath, Place, place_of, real_path
 from grappler.formats.targets import Target
 from grappler.reports.conversion import OBSTACLE_HEADERS, conversion_heading, obstacle_rows
 from grappler.reports.data import comparison_rows
@@ -31,7 +31,7 @@ MAX_OP_ROWS = 25
     "--output",
     required=True,
     metavar="OUT",
-    help=".pb, .pbtxt, .meta, a SavedModel folder, or - for standard output.",
+    help=".pb, .pbtxt, .meta, a SavedModel folder, or - for standard output. It may be a URL.",
 )
 @click.option("--force", is_flag=True, help="Replace an existing model.")
 @option_flags()
@@ -39,7 +39,7 @@ MAX_OP_ROWS = 25
 def command(model: str, output: str, force: bool, report_to: str | None, **given: Any) -> None:
     """Optimize a GraphDef, MetaGraphDef or SavedModel.
 
-    MODEL may be a training folder, or - for standard input.
+    MODEL may be a training folder, a .tar.gz, .zip or .gz archive, a URL, or - for standard input.
     Names may be repeated or comma-separated, and are NODE or NODE:PORT.
 
     \b
@@ -52,7 +52,7 @@ def command(model: str, output: str, force: bool, report_to: str | None, **given
     target = Target.of(output, given["format"])
     options = Options.of(given | {"format": target.format})
     target.check(force)
-    report_path = None if report_to is None else _report_path(report_to, [model, output, options.config])
+    report_path = None if report_to is None else _report_path(report_to, [model, output, given["config"]])
     with _advising(model, output, given | {"force": force, "report": report_to}):
         with progress_line() as progress:
             result = run(model, options, progress)
@@ -115,12 +115,14 @@ def _print_conversion(conversion: dict[str, Any]) -> None:
         print_advice(conversion_heading(conversion), conversion["command"], ())
 
 
-def _report_path(given: str, others: list[GivenPath | None]) -> Path:
-    path = local_path(given)
+def _report_path(given: str, others: list[GivenPath | None]) -> Place:
+    path = place_of(given)
     if path.suffix.lower() not in (".json", ".html"):
         raise InputError(f"the report {path} must end in .json or .html")
-    if path.is_dir() or real_path(path) in [real_path(local_path(other)) for other in others if other]:
+    if path.is_dir() or real_path(path) in [real_path(place_of(other)) for other in others if other]:
         raise InputError(f"the report {path} would replace a folder, a model or a config")
-    if not next(parent for parent in real_path(path).parents if parent.exists()).is_dir():
+    if not isinstance(path, Path):
+        path.check_writable()
+    elif not next(parent for parent in real_path(path).parents if parent.exists()).is_dir():
         raise InputError(f"cannot write {path}: Not a directory")
     return path

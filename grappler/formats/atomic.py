@@ -15,7 +15,7 @@ from pathlib import Path
 
 from grappler.errors import InputError
 from grappler.formats import links
-from grappler.formats.paths import real_path
+from grappler.formats.paths import Place, real_path
 from grappler.formats.termination import unwinding_on_termination
 
 _PARTIAL = ".partial"
@@ -44,13 +44,19 @@ def replacing(target: Path) -> Iterator[Path]:
             raise InputError(f"cannot write {target}: {error.strerror or error}") from error
 
 
-def write_file(target: Path, data: bytes) -> None:
+def write_file(target: Place, data: bytes) -> None:
+    """A small one, which remote storage takes in one request."""
+    if not isinstance(target, Path):
+        target.write_bytes(data)
+        return
     with replacing(target) as temporary:
         temporary.write_bytes(data)
 
 
-def discard_leftovers(target: Path, is_sole_writer: bool = False) -> None:
+def discard_leftovers(target: Place, is_sole_writer: bool = False) -> None:
     """Remove what killed writes to `target` left. A write that is under way holds a lock, and is spared."""
+    if not isinstance(target, Path):  # the next upload does that
+        return
     final = _destination(target)
     pattern = re.compile(f"{re.escape(_staging_prefix(final))}[0-9a-f]{{8}}{_PARTIAL}")
     with suppress(OSError):

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from grappler import protos
+from grappler.aliases import as_given
+from grappler.formats.copies import Copy
 from grappler.formats.input_file import InputFile
+from grappler.formats.paths import Place, relative_to
 from grappler.schema.messages import Message
 from grappler.wording import TextEnum
 
@@ -74,6 +77,7 @@ class ModelFile:
     header: Message = field(default_factory=protos.SavedModel)  # without its MetaGraphs
     mapped: list[InputFile] = field(default_factory=list)  # the files that chunks point into
     spills: list["Spill"] = field(default_factory=list)  # likewise, of temporary files
+    copies: list[Copy] = field(default_factory=list)  # of archives and URLs, which its paths may lead into
     spares_memory: bool = False  # weights stay in files, the rewritten ones too
     carried: dict[Path, "CarriedFile"] = field(default_factory=dict)  # by path within a SavedModel's folder
     left_out: dict[Path, str] = field(default_factory=dict)  # why each other path there cannot be carried
@@ -87,7 +91,14 @@ class ModelFile:
 
     @property
     def label(self) -> str:
-        return str(self.path or "the model")
+        return as_given(str(self.path or "the model"))
+
+    def origin_of(self, path: Path) -> Place:
+        """Where one of its files is to the user: perhaps in an archive, or at a URL."""
+        for copy in self.copies:
+            if path.is_relative_to(copy.root) and not isinstance(copy.origin, str):
+                return copy.origin / relative_to(path, copy.root)
+        return path
 
     def check_unchanged(self) -> None:
         """Before the chunks are read."""

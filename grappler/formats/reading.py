@@ -3,16 +3,21 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from grappler import protos
+from grappler.aliases import as_given
 from grappler.errors import InputError
-from grappler.formats import detection, folders, text
+from grappler.formats import archives, detection, folders, text
+from grappler.formats.copies import Copy
 from grappler.formats.input_file import STANDARD_INPUT, InputFile
+from grappler.formats.locating import locate_model, locate_packed_model
 from grappler.formats.model import GRAPH_DEF_FIELD, META_GRAPHS_FIELD, Container, Format, MetaGraph, ModelFile
-from grappler.formats.paths import STANDARD_STREAM, GivenPath, local_path
+from grappler.formats.paths import STANDARD_STREAM, GivenPath, place_of
+from grappler.formats.urls import Url
 from grappler.graph.names import suggest
 from grappler.schema.messages import Message, message_class, serialize
 from grappler_core.errors import StructureError, WireError
@@ -41,25 +46,48 @@ def read_model(source: Any, spares_memory: bool = False) -> ModelFile:
 
 
 def _read(source: Any, spares_memory: bool) -> ModelFile:
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike | Url):
         return _read_path(source, spares_memory)
     if isinstance(source, bytes | bytearray | memoryview):
         # A caller's mutable buffer could change under us.
-        return _read_bytes(memoryview(bytes(source)), "the model")
+        data, notes = memoryview(bytes(source)), list[str]()
+        if archives.packing_of(data):
+            return _read_copy(*locate_packed_model(data, "the archive", notes), notes, spares_memory)
+        return _read_bytes(data, "the model")
     name = getattr(getattr(source, "DESCRIPTOR", None), "name", None)
     if name not in [container.value for container in Container]:
         raise InputError(f"a model is a path, bytes, a GraphDef or a MetaGraphDef, not {type(source).__name__}")
     return _unpack(memoryview(serialize(source)), Format.of(Container(name), is_text=False), "the model")
 
 
-def _read_path(given: GivenPath, spares_memory: bool) -> ModelFile:
+def _read_path(given: GivenPath | Url, spares_memory: bool) -> ModelFile:
     notes: list[str] = []
     if given == STANDARD_STREAM:
         file = InputFile(STANDARD_INPUT)
     else:
-        path = local_path(given)
-        graph_file = folders.find_graph_file(path, notes)
-        file = InputFile(graph_file, may_be_pipe=graph_file == path, spares_memory=spares_memory)
+        graph_file, copy = locate_model(place := place_of(given), notes)
+        if copy is not None:
+            return _read_copy(graph_file, copy, notes, spares_memory)
+        file = InputFile(graph_file, may_be_pipe=graph_file == place, spares_memory=spares_memory)
+    if archives.packing_of(file.data):
+        return _read_copy(*locate_packed_model(file.data, str(file.path), notes), notes, spares_memory)
+    return _read_file(file, notes)
+
+
+def _read_copy(graph_file: Path, copy: Copy, notes: list[str], spares_memory: bool) -> ModelFile:
+    file = InputFile(graph_file, spares_memory=spares_memory)
+    file.permissions &= copy.permissions
+    model = _read_file(file, notes)
+    if model.path == (folder := graph_file.parent):
+        model.left_out |= {
+            path.relative_to(folder): why for path, why in copy.left_out.items() if folder in path.parents
+        }
+    model.left_out = {path: as_given(why) for path, why in model.left_out.items()}
+    model.copies, model.notes = [copy], list(map(as_given, model.notes))
+    return model
+
+
+def _read_file(file: InputFile, notes: list[str]) -> ModelFile:
     if len(file.data) > MAX_FILE_BYTES:
         raise InputError(f"{file.path} is larger than {MAX_FILE_BYTES >> 30} GiB")
     model = _read_bytes(file.data, str(file.path))

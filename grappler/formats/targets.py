@@ -9,7 +9,17 @@ from pathlib import Path
 from grappler.errors import InputError
 from grappler.formats import folders
 from grappler.formats.model import Container, Format, ModelFile
-from grappler.formats.paths import STANDARD_STREAM, GivenPath, ends_in_slash, local_path, real_path
+from grappler.formats.paths import (
+    STANDARD_STREAM,
+    GivenPath,
+    Place,
+    ends_in_slash,
+    is_within,
+    place_of,
+    real_path,
+    relative_to,
+)
+from grappler.formats.urls import Url
 from grappler.graph.names import suggest
 
 _BY_SUFFIX = {
@@ -33,13 +43,13 @@ def parse_format(name: str) -> Format:
 
 @dataclass(frozen=True)
 class Target:
-    path: Path | None  # None is standard output
+    path: Place | None  # None is standard output
     format: Format
 
     @classmethod
     def of(cls, given: GivenPath, format: str | None, source: Format | None = None) -> "Target":
         """In the named format, or the one that the path implies. A text SavedModel stays text."""
-        path = None if given in _STANDARD_OUTPUT else local_path(given)
+        path = None if given in _STANDARD_OUTPUT else place_of(given)
         if format is not None:
             chosen = parse_format(format)
         elif path is None or _is_stream(path):
@@ -67,14 +77,16 @@ class Target:
             raise InputError(f"a SavedModel is a folder, and cannot be written to {self.label}")
         if path is None and sys.stdout.isatty() and not self.format.is_text:
             raise InputError("standard output is a terminal; redirect it, or give --format graphdef_text")
+        if isinstance(path, Url):
+            path.check_writable()
         if path is None or self.is_stream or not path.exists():
             return
         if not (path.is_dir() if is_folder else path.is_file()):
             wanted = "a folder" if is_folder else "a regular file"
             raise InputError(f"{path} exists and is not {wanted}, so it is never replaced")
-        if is_folder and not any(path.iterdir()):
-            return
-        if is_folder and folders.graph_file_in(path) is None:
+        if is_folder and not holds_saved_model(path):
+            if _is_free(path):
+                return
             raise InputError(f"{path} is a folder that holds no SavedModel, so it is never replaced")
         if not force:
             raise InputError(f"{path} exists; give --force to replace it")
@@ -84,17 +96,19 @@ class Target:
         if self.path is None or self.is_stream:
             return
         target = real_path(self.path)
-        if any(real_path(file).is_relative_to(target / folders.ASSETS_FOLDER) for file in checkpoint_files):
+        checkpoint = [real_path(source.origin_of(file)) for file in checkpoint_files]
+        if any(is_within(file, target / folders.ASSETS_FOLDER) for file in checkpoint):
             raise InputError(f"writing {self.path} would delete the checkpoint in its assets; choose another output")
         if source.path is None:
             return
-        model = real_path(source.path)
+        model = real_path(source.origin_of(source.path))
         if target == model:
             return
         if (
-            target in map(real_path, checkpoint_files)
-            or (model in target.parents and folders.is_part_of_model(target.relative_to(model)))
-            or (target in model.parents and model.is_relative_to(target / folders.ASSETS_FOLDER))
+            target in checkpoint
+            or (any(target in place.parents for place in (model, *checkpoint)) and target.is_file())  # an archive
+            or (model in target.parents and folders.is_part_of_model(relative_to(target, model)))
+            or is_within(model, target / folders.ASSETS_FOLDER)
         ):
             raise InputError(f"writing {self.path} would damage the input {source.label}; choose another output")
 
@@ -105,11 +119,25 @@ def refuse_file_suffix(path: GivenPath) -> None:
         raise InputError(f"the model was optimized to be a SavedModel folder, and {os.fspath(path)} names a file")
 
 
-def _is_stream(path: Path) -> bool:
-    return path.is_fifo() or path.is_char_device() or os.fspath(path).startswith("/dev/fd/")
+def holds_saved_model(folder: Place) -> bool:
+    if isinstance(folder, Path):
+        return folders.graph_file_in(folder) is not None
+    return any(file.name.lower() in folders.GRAPH_FILES for file in folder.files(depth=1))
 
 
-def _implied_format(path: Path) -> Format:
+def _is_free(folder: Place) -> bool:
+    if isinstance(folder, Path):
+        return not any(folder.iterdir())
+    from grappler.formats.uploading import was_interrupted
+
+    return not folder.files() or was_interrupted(folder)
+
+
+def _is_stream(path: Place) -> bool:
+    return isinstance(path, Path) and (path.is_fifo() or path.is_char_device() or str(path).startswith("/dev/fd/"))
+
+
+def _implied_format(path: Place) -> Format:
     suffix = path.suffix[1:].lower()
     if path.name.lower() in folders.GRAPH_FILES:
         raise InputError(f"{path} would be a GraphDef under a SavedModel's name; give its folder, or --format graphdef")

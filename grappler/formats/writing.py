@@ -66,7 +66,7 @@ def stream_model(model: ModelFile, target: Target) -> None:
     """To a pipe or a device, where nothing can be taken back."""
     chunks = _serialized(model)
     try:
-        with nullcontext(sys.stdout.buffer) if target.path is None else target.path.open("wb") as stream:
+        with target.path.open("wb") if isinstance(target.path, Path) else nullcontext(sys.stdout.buffer) as stream:
             _write_chunks(model, chunks, stream)
     except OSError as error:
         raise InputError(f"cannot write to {target.label}: {error.strerror}") from error

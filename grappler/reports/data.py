@@ -32,7 +32,7 @@ def make_report(programs: list[Program], contexts: list[Context], n_bytes_after:
     return {
         "version": FORMAT_VERSION,
         "grappler_version": __version__,
-        "input": None if model.path is None else str(model.path),
+        "input": None if model.path is None else model.label,
         "nodes_before": ops_before.total(),
         "nodes_after": ops_after.total(),
         "bytes_before": n_bytes_before,

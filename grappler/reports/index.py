@@ -1,7 +1,6 @@
 """A batch's page: a row for each model, with a link to its report."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 
@@ -10,8 +9,8 @@ from grappler.reports.parts import change, figure, format_seconds, headline, pag
 from grappler.wording import format_bytes
 
 
-def render_index(records: list[dict[str, Any]], out_dir: PurePath) -> str:
-    """`records` are the lines of the summary. `out_dir` leads from this page's folder to the batch's."""
+def render_index(records: list[dict[str, Any]], out_dir: str) -> str:
+    """`records` are the lines of the summary. `out_dir` starts a link from this page into the batch's folder."""
     failed = [record for record in records if record["status"] == "failed"]
     done = [record for record in records if record["status"] != "failed"]
     n_skipped = sum(record["status"] == "skipped" for record in done)
@@ -36,9 +35,9 @@ def render_index(records: list[dict[str, Any]], out_dir: PurePath) -> str:
     )
 
 
-def _row(record: dict[str, Any], out_dir: PurePath) -> Sequence[Content | int]:
+def _row(record: dict[str, Any], out_dir: str) -> Sequence[Content | int]:
     return (
-        tag("a", record["output"], title=record["input"], href=quote(bytes(out_dir / record["page"]))),
+        tag("a", record["output"], title=record["input"], href=out_dir + quote(record["page"])),
         tag("span", record["status"], class_=record["status"]),
         record["nodes_before"],
         record["nodes_after"],

@@ -1,13 +1,13 @@
 """A report to a file."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from grappler.formats import atomic
+from grappler.formats.paths import Place
 
 
-def write_report(report: dict[str, Any], path: Path) -> None:
+def write_report(report: dict[str, Any], path: Place) -> None:
     """As a page or as JSON, by the suffix."""
     if path.suffix.lower() == ".html":
         from grappler.reports.page import render_report

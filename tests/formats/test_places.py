@@ -50,15 +50,17 @@ def test_an_endless_pipe_is_refused(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("inspect https://example.invalid/a.pb", "is a URL"),
-        ("optimize a.pb -o gs://bucket/out.pb", "is a URL"),
-        ("optimize a.pb -o out.pb --report s3://bucket/r.json", "is a URL"),
-        ("optimize a.pb -o out.pb --checkpoint gs://bucket/ckpt", "is a URL"),
-        ("optimize a.pb -o out.pb --config gs://bucket/c.txt", "is a URL"),
-        ("batch gs://bucket/zoo --out-dir out", "is a URL"),
-        ("batch a.pb --out-dir gs://bucket/out", "is a URL"),
-        ("batch a.pb --out-dir out --report gs://bucket/r.html", "is a URL"),
-        ("batch urls.jsonl --out-dir out", "line 1: gs://b/a.pb is a URL"),
+        ("inspect nothing://bucket/a.pb", "Protocol not known: nothing"),
+        ("optimize a.pb -o nothing://bucket/out.pb", "Protocol not known"),
+        ("optimize a.pb -o memory:/bucket/out.pb", "give a URL as a str"),
+        ("optimize a.pb -o simplecache::memory://bucket/out.pb", "is no URL of the form"),
+        ("optimize a.pb -o http://127.0.0.1/out.pb", "can only be read"),
+        ("optimize a.pb -o out.pb --rules memory://bucket/rules.py", "only a local path"),
+        ("optimize a.pb -o out.pb --checkpoint memory://bucket/ckpt", "memory://bucket/ckpt does not exist"),
+        ("optimize a.pb -o out.pb --config memory://bucket/c.txt", "memory://bucket/c.txt does not exist"),
+        ("batch memory://bucket/zoo --out-dir out", "does not exist"),
+        ("batch a.pb --out-dir http://127.0.0.1/out", "can only be read"),
+        ("batch urls.jsonl --out-dir out", "line 1: the output memory://b/a.pb must be a relative path"),
         ("batch a.pb --out-dir -", "standard output"),
         ("batch - --out-dir out", "is a pipe"),
         ("batch pipe --out-dir out", "is a pipe"),
@@ -69,7 +71,7 @@ def test_an_endless_pipe_is_refused(monkeypatch):
 )
 def test_places_that_cannot_work_are_refused(arguments, cause):
     write_model(Path("a.pb"))
-    write(Path("urls.jsonl"), b'{"input": "a.pb", "output": "gs://b/a.pb"}')
+    write(Path("urls.jsonl"), b'{"input": "a.pb", "output": "memory://b/a.pb"}')
     os.mkfifo("pipe")
     finished = run_cli(*arguments.split())
     assert finished.status == 2 and cause in finished.stderr

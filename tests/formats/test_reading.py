@@ -71,9 +71,10 @@ def test_saved_model_by_its_file_in_any_case_or_by_its_parent(tmp_path):
     assert (tmp_path / "a/assets/words.txt").read_text() == (tmp_path / "b/assets/words.txt").read_text() == "a b"
 
 
-def archive(name):
+def archive(*names):
     with zipfile.ZipFile(data := io.BytesIO(), "w") as file:
-        file.writestr(name, "{}")
+        for name in names:
+            file.writestr(name, "{}")
     return data.getvalue()
 
 
@@ -89,8 +90,8 @@ BROKEN = {
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",
     "HTML": b"\n<!DOCTYPE html><html>",
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(40),
-    "Keras": archive("metadata.json"),
-    "gzip": gzip.compress(BINARY),
+    "Keras": archive("metadata.json", "config.json", "model.weights.h5"),
+    "truncated archive": gzip.compress(BINARY)[:-9],
     "bzip2": bz2.compress(BINARY),
     "xz": lzma.compress(BINARY),
     "line 2: it is not UTF-8": TEXT.replace('"x"', '"\xe8"').encode("latin-1"),

@@ -1,13 +1,14 @@
 """Finding the models in a folder, and the files that make up a model."""
 
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from grappler.formats import folders
+from grappler.formats import archives, folders
 from grappler.formats.paths import real_path
 
 
-def find_models(path: Path, ignored: Collection[Path]) -> Iterator[Path]:
+def find_models(path: Path, ignored: Collection[object], with_archives: bool = False) -> Iterator[Path]:
     """The model at `path`, or those under it in order of name, leaving out the real paths `ignored`."""
     if path.name.lower() in folders.GRAPH_FILES and path.is_file():
         yield path.parent
@@ -18,14 +19,27 @@ def find_models(path: Path, ignored: Collection[Path]) -> Iterator[Path]:
     else:
         ignored = {*ignored, real_path(path)}  # a link may lead back here
         for entry in sorted(path.iterdir()):
-            if _may_hold_models(entry) and real_path(entry) not in ignored:
-                yield from find_models(entry, ignored)
+            if _may_hold_models(entry, with_archives) and real_path(entry) not in ignored:
+                yield from find_models(entry, ignored, with_archives)
 
 
-def _may_hold_models(entry: Path) -> bool:
+def _may_hold_models(entry: Path, with_archives: bool) -> bool:
     if entry.name.startswith(".") and entry.name != ".meta":  # the graph of a checkpoint without a name
         return False
-    return entry.is_dir() or folders.is_named_like_a_graph(entry)
+    if entry.is_dir() or folders.is_named_like_a_graph(entry):
+        return True
+    is_unpacked_beside_itself = os.path.lexists(entry.with_name(archives.unpacked_name(entry.name)))
+    return with_archives and archives.is_named_like_an_archive(entry) and not is_unpacked_beside_itself
+
+
+def top_folder(folder: Path) -> Path:
+    """Past the folders that an archive has around all of its content. A version's folder says more than that."""
+    while folder.is_dir():
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+        if len(entries) != 1 or entries[0].name.isdecimal() or not entries[0].is_dir():
+            break
+        folder = entries[0]
+    return folder
 
 
 def files_at(path: Path) -> list[Path]:
