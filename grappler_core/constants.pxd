@@ -28,4 +28,5 @@ cdef struct Small:
     Elements elements
 
 cdef bint read_small(Catalog catalog, int32_t kind, Small* tensor) except -1
+cdef object first_element(Small* tensor)
 cdef int32_t intern_small(Catalog catalog, Small* tensor) except -1

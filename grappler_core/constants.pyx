@@ -6,8 +6,9 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from grappler_core.catalog cimport Attr, Catalog, read_attr
+from grappler_core.edit cimport Edit, kind_id_in
 from grappler_core.flags cimport CONST
-from grappler_core.graph cimport Graph
+from grappler_core.graph cimport Graph, is_constant
 from grappler_core.types cimport Span, borrow, equal, node_t, span_of
 from grappler_core.wire cimport (
     BYTES,
@@ -173,6 +174,24 @@ cdef bint _read_elements(Field* field, Small* tensor) except -1:
     for index in range(1, tensor.size):
         memcpy(&tensor.elements.raw[index * width], tensor.elements.raw, width)
     return True
+
+
+cdef object first_element(Small* tensor):
+    if tensor.dtype == FLOAT32:
+        return tensor.elements.float32[0]
+    return tensor.elements.int32[0] if tensor.dtype == INT32 else tensor.elements.int64[0]
+
+
+def scalar(Edit edit not None, tuple tensor not None, int32_t dtype):
+    """The number that the tensor is, if that is a constant of this type and rank 0. Most are read without decoding."""
+    cdef Small small
+    cdef node_t node = edit.check(tensor[0])
+    if tensor[1] or not is_constant(edit.nodes[node].flags):
+        return None
+    if read_small(edit.catalog, kind_id_in(edit, node), &small):
+        return first_element(&small) if small.dtype == dtype and not small.rank else None
+    value = edit.constant(tensor)
+    return None if value is None or value.ndim or edit.dtype(tensor) != dtype else value.item()
 
 
 def sort_out(Graph graph not None):

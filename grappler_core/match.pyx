@@ -6,6 +6,7 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from grappler_core.catalog cimport Catalog, op_of
+from grappler_core.constants cimport Small, first_element, read_small
 from grappler_core.edit cimport Edit, input_of, kind_id_in, kind_in
 from grappler_core.flags cimport CONST
 from grappler_core.graph cimport Graph, first_control, is_constant
@@ -276,7 +277,7 @@ cdef class Matcher:
         if step.code == READS:
             return edit.reads_op(held.node, operand)
         if step.code == CONSTANT:
-            return _value_of(edit, held) is not None
+            return _has_value(edit, held)
         if step.code == LITERAL:
             return self._is_literal(edit, held, operand)
         if step.code == ARRAY:
@@ -318,6 +319,11 @@ cdef class Matcher:
 
     cdef bint _is_literal(self, Edit edit, Register held, dict bounds_by_dtype) except -1:
         cdef Tensor source
+        cdef Small small
+        if edit.nodes[held.node].flags & CONST and read_small(self.catalog, kind_id_in(edit, held.node), &small):
+            bounds = bounds_by_dtype.get(small.dtype)
+            if bounds is None or not _is_within(first_element(&small), bounds):  # most are spared being decoded
+                return False
         op = self.catalog.op_name(edit.nodes[held.node].payload)
         if held.port or not (op in self.uniform_ops or op in self.filling_ops or edit.nodes[held.node].flags & CONST):
             return False
@@ -348,6 +354,13 @@ cdef inline bint _is_same(Register a, Register b) noexcept:
 
 cdef object _value_of(Edit edit, Register held):
     return kind_in(edit, held.node).value if held.port == 0 and is_constant(edit.nodes[held.node].flags) else None
+
+
+cdef bint _has_value(Edit edit, Register held) except -1:
+    cdef Small small
+    if held.port or not is_constant(edit.nodes[held.node].flags):
+        return False
+    return read_small(edit.catalog, kind_id_in(edit, held.node), &small) or _value_of(edit, held) is not None
 
 
 cdef bint _is_within(number, tuple bounds) except -1:

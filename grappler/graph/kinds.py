@@ -1,7 +1,6 @@
 """A kind of node: an op with its attributes. Each is decoded once, however many nodes share it."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 from grappler.graph.signatures import Signature
@@ -9,6 +8,7 @@ from grappler.graph.tensors import MAX_RANK, to_array
 from grappler.ops.facts import MAX_TRACKED_ELEMENTS, TRACKED_TYPES, UNKNOWN, Fact, Shape
 from grappler.schema.dtypes import Array
 from grappler_core import kinds as core
+from grappler_core.caching import cached_property
 
 
 class KnownTensor(NamedTuple):

@@ -33,17 +33,15 @@ _VALUE_FIELDS = {
 
 def to_array(tensor: TensorValue) -> Array | None:
     """Read-only, and no copy of dense content. None for a type we do not compute in, or a malformed tensor."""
-    dtype = dtypes.to_numpy(tensor.dtype)
-    if dtype is None or tensor.shape is None or None in tensor.shape or len(tensor.shape) > MAX_RANK:
+    dtype, shape = dtypes.to_numpy(tensor.dtype), cast("tuple[int, ...] | None", tensor.shape)
+    if dtype is None or shape is None or None in shape or len(shape) > MAX_RANK:
         return None
-    shape = cast(tuple[int, ...], tensor.shape)
-    size = math.prod(shape)
     try:
         if (content := tensor.content) is not None:
             if tensor.dtype == dtypes.BOOL:
                 return (np.frombuffer(content, np.uint8) != 0).reshape(shape)
             return np.frombuffer(content, dtype).reshape(shape)
-        values = _listed_values(tensor, dtype)
+        values, size = _listed_values(tensor, dtype), math.prod(shape)
         if len(values) == size:
             return values.reshape(shape)
         if len(values) > size or size * dtype.itemsize > MAX_EXPANDED_BYTES:

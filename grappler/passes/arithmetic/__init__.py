@@ -29,6 +29,6 @@ def run(graph: Graph, context: Context) -> Graph:
         return graph
     edit = context.edit(graph)
     chains.combine_integer_steps(edit, context.trace, steps)
+    chains.flatten_concats(edit, context.trace, concats)
     _RULES.apply(edit, context)
-    chains.flatten_concats(edit, context.trace, concats)  # last, since an inner one may cancel a Split
     return edit.commit()

@@ -1,19 +1,19 @@
 """Long chains of one op, taken apart from their end. Link by link, each step would undo the work of the one before."""
 
-import math
 from collections.abc import Container
+from functools import reduce
 
 import numpy as np
 
 from grappler.graph.core import Edit, Graph, Tensor
-from grappler.ops.groups import ADDS
+from grappler.ops.groups import ADDS, SPLIT_SLOTS
 from grappler.passes.arithmetic.table import MAX_JOINED_INPUTS
 from grappler.rewrite.trace import Trace
 from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
-from grappler_core import ordering, queries, splice
+from grappler_core import constants, ordering, queries, splice
 
-MAX_LINKS = 64  # in one step, since `ordering.replace` recurses through them
+MAX_LINKS = 64  # in one step, since `ordering.replace` recurses through those that wait for something
 
 _CONCATS = frozenset({"ConcatV2"})
 _SUMS = ADDS | {"Sub"}
@@ -66,9 +66,12 @@ def _axis_of(edit: Edit, concat: int) -> int | None:
 
 
 def _movable_parts(edit: Edit, root: int, concat: int) -> list[Tensor]:
-    parts = edit.inputs(concat)[:-1] if edit.n_inputs(concat) <= MAX_JOINED_INPUTS else []
-    is_alike = edit.attrs(concat)["T"] == edit.attrs(root)["T"]
-    return parts if is_alike and not any([ordering.may_change_later(edit, part) for part in parts]) else []
+    if edit.n_inputs(concat) > MAX_JOINED_INPUTS or edit.attrs(concat)["T"] != edit.attrs(root)["T"]:
+        return []
+    parts = edit.inputs(concat)[:-1]
+    if edit.op(parts[0][0]) in SPLIT_SLOTS and {producer for producer, _ in parts} == {parts[0][0]}:
+        return []  # it may cancel the Split
+    return [] if any([ordering.may_change_later(edit, part) for part in parts]) else parts
 
 
 def chained_integer_steps(graph: Graph) -> list[int]:
@@ -86,15 +89,15 @@ def combine_integer_steps(edit: Edit, trace: Trace, nodes: list[int]) -> None:
         dtype = edit.attrs(root)["T"]
         node: int | None = root
         source, chain, numbers = (root, 0), list[int](), list[int]()
-        while node is not None and len(chain) <= MAX_LINKS and (step := _step_of(edit, node, dtype)) is not None:
+        max_links = MAX_LINKS if ordering.must_wait_for(edit, root) else edit.n_nodes
+        while node is not None and len(chain) <= max_links and (step := _step_of(edit, node, dtype)) is not None:
             source = step[0]
             chain.append(node)
             numbers.append(step[1])
             node = _link(edit, root, source, ops)
         if len(chain) > 2 and not ordering.may_change_later(edit, source):
             first = edit.kind(chain[-1])  # it stays, with a constant made of all
-            total = math.prod(numbers) if ops is _PRODUCTS else -sum(numbers) if first.op == "Sub" else sum(numbers)
-            constant = ordering.add_constant(edit, "/y", _wrapped(total, dtype), chain[-1])
+            constant = ordering.add_constant(edit, "/y", _combined(first.op, numbers, dtype), chain[-1])
             ordering.replace(edit, root, first, [source, constant], set(chain[1:]))
             _report(edit, trace, "combine_integer_constants", root, chain[1:])
 
@@ -104,11 +107,15 @@ def _step_of(edit: Edit, node: int, dtype: int) -> tuple[Tensor, int] | None:
     kind, (x, y) = edit.kind(node), edit.inputs(node)
     if kind.op != "Sub" and not edit.is_constant(y[0]):
         x, y = y, x
-    value = edit.constant(y)
-    if value is None or value.ndim or kind.attrs["T"] != dtype or value.dtype != dtypes.to_numpy(dtype):
+    if kind.attrs["T"] != dtype or (number := constants.scalar(edit, y, dtype)) is None:
         return None
-    return x, -value.item() if kind.op == "Sub" else value.item()
+    return x, -number if kind.op == "Sub" else number
 
 
-def _wrapped(number: int, dtype: int) -> Array:
-    return np.array(number % 2**64, np.uint64).astype(dtypes.to_numpy(dtype))
+def _combined(op: str, numbers: list[int], dtype: int) -> Array:
+    """The operand with which this op does all the steps. It wraps around as they do."""
+    if op in _PRODUCTS:
+        total = reduce(lambda product, number: product * number % 2**64, numbers)
+    else:
+        total = -sum(numbers) if op == "Sub" else sum(numbers)
+    return np.array(total % 2**64, np.uint64).astype(dtypes.to_numpy(dtype))
