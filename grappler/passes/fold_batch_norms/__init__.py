@@ -9,7 +9,7 @@ import numpy as np
 
 from grappler.graph.core import Edit, Graph
 from grappler.ops.groups import ADDS
-from grappler.passes.fold_batch_norms.chains import STEP_OPS, Chain, follow_chain
+from grappler.passes.fold_batch_norms.chains import STEP_OPS, Chain, follow_chain, may_have_chain
 from grappler.passes.fold_batch_norms.layers import FILTER_SLOT, LINEAR_OPS, VIEWS, Layer, find_layer, fuses_badly
 from grappler.rewrite.context import Context
 from grappler.rewrite.replacements import MAX_GROWTH_BYTES
@@ -26,10 +26,16 @@ def run(graph: Graph, context: Context) -> Graph:
     if not candidates or not queries.matching(graph, _AFTER_LAYER):
         return graph
     edit = context.edit(graph)
+    with np.errstate(all="ignore"):  # what is not finite is refused
+        _fold_layers(edit, context, candidates)
+    return edit.commit()
+
+
+def _fold_layers(edit: Edit, context: Context, candidates: list[int]) -> None:
     # Layers that scale one filter alike go on sharing it, as do the two signatures of a Keras 3 export.
     groups: dict[Hashable, list[Chain]] = {}
     for node in candidates:
-        if (layer := find_layer(edit, node)) is None:
+        if not may_have_chain(edit, node) or (layer := find_layer(edit, node)) is None:
             continue
         chain = follow_chain(edit, layer, any_scale=context.aggressive)
         for obstacle in chain.obstacles:
@@ -41,7 +47,6 @@ def run(graph: Graph, context: Context) -> Graph:
             _make_bias_add(edit, context, chain)
     for chains in groups.values():
         _fold_group(edit, context, chains)
-    return edit.commit()
 
 
 def _fold_group(edit: Edit, context: Context, chains: list[Chain]) -> None:
@@ -69,11 +74,10 @@ def _scaled_filter(edit: Edit, context: Context, chains: list[Chain]) -> Array |
     if layer.filter.nbytes - n_freed_bytes > MAX_GROWTH_BYTES:
         return f"a filter of its own would grow the file by more than {MAX_GROWTH_BYTES} bytes"
 
-    scale, shifts = layer.along_filter(chains[0].scale), np.stack([chain.shift for chain in chains])
-    with np.errstate(all="ignore"):
-        # Multiplies in float64 piece by piece, without a second copy of the filter.
-        weights = np.multiply(layer.filter, scale, np.empty_like(layer.filter), dtype=np.float64, casting="unsafe")
-        biases = shifts.astype(weights.dtype)
+    scale, shifts = layer.along_filter(chains[0].scale), np.array([chain.shift for chain in chains])
+    # Multiplies in float64 piece by piece, without a second copy of the filter.
+    weights = np.multiply(layer.filter, scale, np.empty_like(layer.filter), dtype=np.float64, casting="unsafe")
+    biases = shifts.astype(weights.dtype)
     # A scale of zero needs no guard: an infinite input gives NaN both before and after.
     if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
         return "a weight or a bias would not be finite"
@@ -93,10 +97,12 @@ def _fold(edit: Edit, context: Context, chain: Chain, new_filter: int) -> None:
         ordering.forward(edit, last, (layer.output, 0), bypassed)
     edit.sweep()
     context.trace.hits["fold_scale_into_filter"] += 1
-    context.trace.changed(edit, layer.node, "has the scale that followed it folded into its filter")
-    heir = layer.output if edit.is_dropped(last) else last
-    for node in chain.nodes:
-        context.trace.changed(edit, node, f"is folded into {edit.name(layer.node)} and its bias", heir)
+    for node in context.trace.subjects(edit):
+        if node == layer.node:
+            context.trace.changed(edit, node, "has the scale that followed it folded into its filter")
+        elif node in chain.nodes:
+            heir = layer.output if edit.is_dropped(last) else last
+            context.trace.changed(edit, node, f"is folded into {edit.name(layer.node)} and its bias", heir)
 
 
 def _make_bias_add(edit: Edit, context: Context, chain: Chain) -> None:

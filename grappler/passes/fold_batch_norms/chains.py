@@ -7,12 +7,13 @@ import numpy as np
 
 from grappler.graph.core import Edit
 from grappler.ops.groups import ADDS, BIAS_ADDS, CHANNELS_FIRST, DIVISIONS, FUSED_BATCH_NORMS
-from grappler.passes.fold_batch_norms.layers import TRANSPOSED_CONVOLUTIONS, Layer
+from grappler.passes.fold_batch_norms.layers import TRANSPOSED_CONVOLUTIONS, VIEWS, Layer
 from grappler.schema.dtypes import Array
 
 _GLOBAL_NORM = "BatchNormWithGlobalNormalization"
 _ARITHMETIC = ADDS | DIVISIONS | {"Sub", "Mul"}
 STEP_OPS = _ARITHMETIC | BIAS_ADDS | FUSED_BATCH_NORMS | {_GLOBAL_NORM}
+_STAYING_OPS = BIAS_ADDS | VIEWS
 
 # A term this much smaller than the bias is an epsilon, which their sum would lose.
 EPSILON_RATIO = 2.0**-14
@@ -52,14 +53,21 @@ class Chain:
 
     @property
     def has_scale(self) -> bool:
-        return any(step.scale is not None for step in self.steps)
+        return any([step.scale is not None for step in self.steps])
 
-    @np.errstate(all="ignore")
     def append(self, step: Step) -> None:
-        factor = step.scale if step.scale is not None else -1.0 if step.negates else 1.0
-        self.scale = self.scale * factor
-        self.shift = self.shift * factor + (0.0 if step.shift is None else step.shift)
+        if step.scale is not None or step.negates:
+            factor = -1.0 if step.scale is None else step.scale
+            self.scale, self.shift = self.scale * factor, self.shift * factor
+        self.shift = self.shift + (0.0 if step.shift is None else step.shift)
         self.steps.append(step)
+
+
+def may_have_chain(edit: Edit, node: int) -> bool:
+    """Whether more than a bias follows the layer. That tells most layers apart before any constant is read."""
+    while len(readers := edit.consumers(node)) == 1 and edit.op(readers[0][0]) in _STAYING_OPS:
+        node = readers[0][0]
+    return any([edit.op(reader) in STEP_OPS for reader, _, _ in readers])
 
 
 def follow_chain(edit: Edit, layer: Layer, any_scale: bool) -> Chain:
@@ -95,7 +103,6 @@ def _first_lone_scale(edit: Edit, chain: Chain) -> int | None:
     return scales[0] if scales else None
 
 
-@np.errstate(all="ignore")  # what is not finite is refused later
 def _longest_chain(edit: Edit, layer: Layer) -> Chain:
     chain, last = Chain.empty(layer), layer.output
     while edit.is_private(last):
@@ -119,8 +126,7 @@ def _objection(edit: Edit, chain: Chain, step: Step) -> str | None:
     layer = chain.layer
     if step.shift is None:
         return None
-    is_faint = step.shift.any() and (np.abs(step.shift) < EPSILON_RATIO * np.abs(chain.shift)).all()
-    if step.scale is None and is_faint:  # log((1 - x) + 1e-9) is finite at x = 1
+    if step.scale is None and chain.steps and _is_faint(step.shift, chain.shift):
         return "it adds an epsilon, which would vanish in the bias"
     if edit.op(layer.node) in TRANSPOSED_CONVOLUTIONS and step.shift.size == 1 and edit.op(step.node) in _ARITHMETIC:
         # With groups there are more channels than the filter tells, and a BiasAdd does not broadcast.
@@ -130,10 +136,16 @@ def _objection(edit: Edit, chain: Chain, step: Step) -> str | None:
     return None
 
 
+def _is_faint(term: Array, bias: Array) -> bool:
+    """log((1 - x) + 1e-9) is finite at x = 1."""
+    return bool(term.any() and (np.abs(term) < EPSILON_RATIO * np.abs(bias)).all())
+
+
 def _read_step(edit: Edit, layer: Layer, node: int, slot: int) -> Step | str:
     """What the node does to its input at `slot`, or why that is no step."""
-    op, operands = edit.op(node), []
-    for tensor in edit.inputs(node)[:slot] + edit.inputs(node)[slot + 1 :]:
+    op, others, operands = edit.op(node), edit.inputs(node), []
+    del others[slot]
+    for tensor in others:
         if (value := edit.constant(tensor)) is None:
             return "its other inputs are not all constants"
         if value.size > layer.n_channels or value.dtype.kind not in "fV":  # bfloat16 is of kind V
@@ -145,7 +157,7 @@ def _read_step(edit: Edit, layer: Layer, node: int, slot: int) -> Step | str:
     channels_first = CHANNELS_FIRST.get(edit.attrs(node).get("data_format", b"NHWC"))
     if slot != 0 or channels_first is None or layer.channel_axis != (1 if channels_first else layer.rank - 1):
         return "it works along another axis than the channels"
-    if any(operand.shape != (layer.n_channels,) for operand in operands):
+    if any([operand.shape != (layer.n_channels,) for operand in operands]):
         return "its constant is not one number per channel"
     return Step(node, shift=operands[0]) if op in BIAS_ADDS else _read_batch_norm(edit, node, operands)
 

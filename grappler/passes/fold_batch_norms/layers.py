@@ -30,13 +30,10 @@ class Layer(NamedTuple):
     node: int
     filter: Array
     filter_axes: tuple[int, ...]
+    n_channels: int
     output: int  # the node, or the last view of it
     rank: int  # of the output
     channel_axis: int  # of the output: 1 or the last
-
-    @property
-    def n_channels(self) -> int:
-        return math.prod([self.filter.shape[axis] for axis in self.filter_axes])
 
     def along_filter(self, per_channel: Array) -> Array:
         """Shaped to broadcast against the filter."""
@@ -57,7 +54,8 @@ def find_layer(edit: Edit, node: int) -> Layer | None:
     if weights is None or weights.ndim != rank or not weights.size:
         return None
     filter_axes = (0,) if attrs.get("transpose_b") else filter_axes
-    layer = Layer(node, weights, filter_axes, node, rank, 1 if channels_first else rank - 1)
+    n_channels = math.prod([weights.shape[axis] for axis in filter_axes])
+    layer = Layer(node, weights, filter_axes, n_channels, node, rank, 1 if channels_first else rank - 1)
     while (viewed := _through_view(edit, layer)) is not None:
         layer = viewed
     return layer

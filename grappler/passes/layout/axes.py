@@ -27,7 +27,8 @@ class Move(NamedTuple):
 
     def keeps_order_of(self, axes: Iterable[int]) -> bool:
         """Whether these old axes follow each other in the new layout as they did."""
-        new_axes = [self.back.permutation[axis] for axis in sorted(axes)]
+        new_axis_of = self.back.permutation
+        new_axes = [new_axis_of[axis] for axis in sorted(axes)]
         return new_axes == sorted(new_axes)
 
     def padded(self, shape: tuple[Dim, ...]) -> tuple[Dim, ...]:
@@ -39,8 +40,10 @@ class Move(NamedTuple):
         if shape is None:
             return None
         shape = self.padded(shape)
-        target = reshape_target([shape[axis] for axis in self.permutation])
-        return target if self.keeps_order_of(axis for axis, size in enumerate(shape) if size != 1) else None
+        n_channels, area = (shape[-1], shape[1:-1]) if self.to_channels_first else (shape[1], shape[2:])
+        if n_channels != 1 and area.count(1) < len(area):
+            return None
+        return reshape_target([shape[axis] for axis in self.permutation])
 
 
 def reshape_target(shape: Iterable[Dim]) -> list[int] | None:

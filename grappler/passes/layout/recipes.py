@@ -65,7 +65,7 @@ def recipe_for(edit: Edit, node: int, to_channels_first: bool) -> Recipe | None:
         data_format = edit.attrs(node)["data_format"]
         if data_format not in DATA_FORMATS[not to_channels_first].values():
             return None
-    if op in FORMATTED_OPS - BIAS_OPS:
+    if op in FORMATTED_OPS and op not in BIAS_OPS:
         rank = len(data_format)
     else:
         rank = len(edit.shape((node, 0) if op in ELEMENTWISE else edit.input(node, int(op == "Split"))) or ())
@@ -81,7 +81,8 @@ def _formatted(edit: Edit, node: int, move: Move) -> Recipe | None:
         if values := attrs.get(name):
             if len(values) % move.rank:
                 return None
-            moved = tuple(np.reshape(values, (move.rank, -1))[move.permutation].ravel().tolist())
+            width = len(values) // move.rank
+            moved = tuple([values[axis * width + index] for axis in move.permutation for index in range(width)])
             if moved != values:  # else leave it unwritten, as an older TensorFlow may lack it
                 changes[name] = moved
     per_axis_slots = roles.per_axis_slots

@@ -3,7 +3,6 @@
 They form connected regions. Each converts as a whole, unless that would take more Transposes.
 """
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
 from grappler.graph.core import Edit, Tensor
@@ -19,10 +18,12 @@ def add_regions(edit: Edit, recipes: dict[int, Recipe], trace: Trace) -> None:
     for node, recipe in list(recipes.items()):
         for start, start_recipe in _neighbours(edit, node, recipe, placed):
             region = _grow(edit, start, start_recipe, placed)
-            if _count_transposes(edit, region, ChainMap(region, recipes)) <= _count_transposes(edit, region, recipes):
-                recipes.update(region)
-            else:
+            images = _images_of(edit, region)
+            n_without = _count_transposes(edit, images, recipes)
+            recipes.update(region)
+            if _count_transposes(edit, images, recipes) > n_without:
                 for member in region:
+                    del recipes[member]
                     trace.stays(edit, member, "converting it would take more Transposes")
 
 
@@ -53,19 +54,25 @@ def _neighbours(edit: Edit, node: int, recipe: Recipe, placed: set[int]) -> Iter
             yield consumer, found
 
 
-def _count_transposes(edit: Edit, region: Mapping[int, Recipe], converted: Mapping[int, Recipe]) -> int:
-    """How many of the images that the region touches would be needed in both layouts."""
+def _images_of(edit: Edit, region: Mapping[int, Recipe]) -> list[tuple[Tensor, Move]]:
+    """Those that the region touches, and that it takes a Transpose to have in both layouts."""
     images: dict[Tensor, Move] = {}
     for node, recipe in region.items():
         images |= {edit.input(node, slot): recipe.move for slot in recipe.image_slots}
         images |= {(node, port): recipe.move for port in recipe.image_ports}
-    return sum(_needs_transpose(edit, image, move, converted) for image, move in images.items())
+    return [
+        (image, move)
+        for image, move in images.items()
+        if edit.constant(image) is None and move.as_reshape(edit.shape(image)) is None
+    ]
+
+
+def _count_transposes(edit: Edit, images: list[tuple[Tensor, Move]], converted: Mapping[int, Recipe]) -> int:
+    return sum([_needs_transpose(edit, image, move, converted) for image, move in images])
 
 
 def _needs_transpose(edit: Edit, image: Tensor, move: Move, converted: Mapping[int, Recipe]) -> bool:
     producer, port = image
-    if edit.constant(image) is not None or move.as_reshape(edit.shape(image)) is not None:
-        return False
     wants_new_layout = (
         (consumer in converted and slot in converted[consumer].image_slots) or is_transpose(edit, consumer, move)
         for consumer, slot, read_port in edit.consumers(producer)

@@ -35,7 +35,7 @@ def is_back_edge(graph: Graph | Edit, tensor: Tensor) -> bool:
 
 
 def producers_of(graph: Graph | Edit, node: int) -> list[int]:
-    return [*(producer for producer, _ in graph.inputs(node)), *graph.controls(node)]
+    return [producer for producer, _ in graph.inputs(node)] + graph.controls(node)
 
 
 def drop_unneeded(edit: Edit, nodes: set[int]) -> None:

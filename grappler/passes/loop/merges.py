@@ -36,10 +36,12 @@ class MergeCutter:
 
     def _trace_live_nodes(self) -> None:
         graph, dead = self._graph, self._dead
+        if not graph.has_any(EFFECT) and not any(map(graph.controls, graph.having(MERGE))):
+            return  # no Merge has anything to wait for
         for node in range(graph.n_nodes):
             if not self._edit.follows(node, GATES | EFFECT):
                 continue
-            producers, is_live = list(producers_of(graph, node)), node not in dead.nodes
+            producers, is_live = producers_of(graph, node), node not in dead.nodes
             stays = is_live and node not in dead.taken and not graph.has(node, MERGE)
             may_be_dead = graph.has(node, GATES) or (graph.is_fed(node) and self._edit.follows(node, GATES))
             if (stays and may_be_dead) or not self._gated.isdisjoint(producers):
@@ -72,8 +74,10 @@ class MergeCutter:
 
     def _not_behind(self, tensors: list[Tensor], sources: set[int]) -> list[int]:
         """Those of the sources that the tensors are not found to lead back to."""
+        if not sources:
+            return []
         queue = [node for node, _ in tensors]
-        seen, earliest = set(queue), min(sources, default=self._graph.n_nodes)
+        seen, earliest = set(queue), min(sources)
         for node in queue:
             if node > earliest and len(seen) < MAX_NODES_SEARCHED and not self._graph.is_fed(node):
                 found = [producer for producer in producers_of(self._graph, node) if producer not in seen]
@@ -106,7 +110,8 @@ class MergeCutter:
         live = [edit.input(node, slot) for slot in slots]
         for source in awaited:
             edit.add_control(node, source)
-        edit.rewrite(node, edit.catalog.modified(edit.kind(node), N=len(live)), live)
+        kind = edit.catalog.modified(edit.kind(node), N=len(live)) if stays else edit.kind(node)  # else only for now
+        edit.rewrite(node, kind, live)
         if needs_index:
             index = ordering.add_constant(edit, "/value_index", np.array(slots[0], np.int32), node)
             edit.rewrite(node, edit.catalog.kind("IdentityN", T=(edit.attrs(node)["T"], dtypes.INT32)), [*live, index])
