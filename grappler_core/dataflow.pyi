@@ -1,6 +1,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from numpy.typing import NDArray
+
 from grappler_core.catalog import Catalog, Kind
 from grappler_core.facts import Fact
 from grappler_core.graph import Graph
@@ -10,6 +12,9 @@ _Infer: TypeAlias = Callable[[str, Mapping[str, Any], list[Fact]], Sequence[Fact
 
 class Facts:
     def of(self, tensor: tuple[int, int]) -> Fact: ...
+    def group(
+        self, graph: Graph[Any, Any], nodes: NDArray[Any], ports: NDArray[Any], n_operands: int
+    ) -> tuple[list[tuple[int, int]], NDArray[Any]]: ...
     def fully_known(self, graph: Graph[Any, Any], without: int) -> list[int]: ...
 
 class Dataflow(Generic[_K]):

@@ -13,6 +13,8 @@ from grappler_core.graph cimport Graph, first_control, is_back_edge
 from grappler_core.table cimport Arena, Table, find
 from grappler_core.types cimport NONE, Span, edge_t, flags_t, node_t, span_of
 
+import numpy as np
+
 cdef enum:
     UNKNOWN = 0  # the id of the fact that says nothing, and of the outputs that are all so
     MAX_SWEEPS = 8  # over a graph with loops; after that nothing is known of any loop variable
@@ -34,7 +36,37 @@ cdef class Facts:
         cdef size_t node
         cdef int32_t port
         node, port = tensor
-        return self.dataflow.facts[self.dataflow.fact_at(self.outputs[node], port) if node < self.outputs.size() else 0]
+        return self.dataflow.facts[self._id(node, port)]
+
+    cdef inline int32_t _id(self, size_t node, int32_t port) noexcept:
+        return self.dataflow.fact_at(self.outputs[node], port) if node < self.outputs.size() else UNKNOWN
+
+    def group(self, Graph graph not None, const int32_t[::1] nodes, const int32_t[::1] ports, int32_t n_operands):
+        """Sorts tensors by their node's kind, their port, their fact, and the facts of their node's first inputs.
+
+        Returns one tensor of each group, and each tensor's group.
+        """
+        if nodes.shape[0] != ports.shape[0]:
+            raise ValueError("each node needs a port")
+        cdef int32_t[::1] groups = np.empty(nodes.shape[0], np.int32)
+        cdef Table table = Table(Arena())
+        cdef vector[int32_t] key
+        cdef list firsts = []
+        cdef Py_ssize_t index
+        cdef node_t node
+        cdef edge_t edge
+        for index in range(nodes.shape[0]):
+            node = graph.check(nodes[index])
+            key.assign(1, graph.catalog.payloads[graph.payloads[node]].kind)
+            key.push_back(ports[index])
+            key.push_back(self._id(node, ports[index]))
+            key.push_back(first_control(graph, node) - graph.indptr[node] if n_operands else 0)
+            for edge in range(graph.indptr[node], graph.indptr[node] + min(key.back(), n_operands)):
+                key.push_back(self._id(graph.producers[edge], graph.ports[edge]))
+            groups[index] = table.intern(span_of(key.data(), key.size() * 4))
+            if groups[index] == len(firsts):
+                firsts.append((node, ports[index]))
+        return firsts, np.asarray(groups)
 
     def fully_known(self, Graph graph not None, flags_t without):
         """The nodes, with none of these flags, that have an output whose every element is known."""

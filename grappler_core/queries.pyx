@@ -164,21 +164,15 @@ def in_scope_ending(Graph graph not None, list endings not None):
     return np.asarray(found).view(bool)
 
 
-def distinct_facts(facts, const int32_t[::1] nodes, const int32_t[::1] ports):
-    """The distinct facts of these tensors, and each tensor's index among them. Equal facts are one object."""
-    if nodes.shape[0] != ports.shape[0]:
-        raise ValueError("each node needs a port")
-    cdef int64_t[::1] ids = np.empty(nodes.shape[0], np.int64)
-    cdef dict known = {}
-    cdef list distinct = []
-    cdef Py_ssize_t index
-    fact_of = facts.of
-    for index in range(nodes.shape[0]):
-        fact = fact_of((nodes[index], ports[index]))
-        ids[index] = known.setdefault(<size_t> <void*> fact, len(distinct))
-        if ids[index] == len(distinct):
-            distinct.append(fact)
-    return distinct, np.asarray(ids)
+def constant_sizes(Graph graph not None):
+    """(encoded bytes, node) of each Const."""
+    cdef node_t node
+    cdef list sizes = []
+    for node in range(graph.n_nodes):
+        if graph.node_flags[node] & CONST:
+            kind = graph.catalog.kinds[graph.catalog.payloads[graph.payloads[node]].kind]
+            sizes.append((kind.head.size + kind.bulk.size, node))
+    return sizes
 
 
 cdef void _spread(

@@ -60,9 +60,6 @@ class Columns:
         values[nodes] = np.array([value_of(self.graph.kind(node)) for node in nodes[firsts].tolist()], dtype)[groups]
         return values
 
-    def kinds_of(self, nodes: NDArray[Any]) -> NDArray[np.int64]:
-        return self._kind_ids[nodes]
-
     def inputs_at(self, slot: int, of: Mask) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Those of these nodes that have such an input, and its producer for each."""
         nodes = np.flatnonzero(of)

@@ -21,7 +21,7 @@ from grappler.ops.dims import is_known, numbers
 from grappler.ops.facts import Fact, Shape
 from grappler.ops.traits import INPUTS, VARIABLES, WHILES
 from grappler.program.anatomy import BATCH_READERS
-from grappler.program.columns import Columns, Mask
+from grappler.program.columns import Columns
 from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler_core import queries
@@ -77,21 +77,6 @@ class Sheet:
         self._data_paths = queries.Paths(graph, self._nodes.ports >= 0)
         self.needed = self._data_paths.before(self._nodes.mask(outputs)) if outputs else ~self._nodes.mask()
 
-    def _groups(self, among: Mask) -> tuple[NDArray[Any], list[int], NDArray[Any]]:
-        """These nodes, one of each group that agrees in kind, result and first operands, and each node's group."""
-        columns, nodes = self._nodes, np.flatnonzero(among & self.needed).astype(np.int32)
-        features = [queries.distinct_facts(self._facts, nodes, np.zeros_like(nodes))[1], np.diff(columns.indptr)[nodes]]
-        for slot in range(_N_OPERANDS):
-            has_slot = columns.indptr[nodes] + slot < columns.indptr[nodes + 1]
-            edges, operands = columns.indptr[nodes[has_slot]] + slot, np.zeros(len(nodes), np.int64)
-            operands[has_slot] = queries.distinct_facts(self._facts, columns.producers[edges], columns.ports[edges])[1]
-            features.append(operands)
-        keys = columns.kinds_of(nodes)
-        for feature in features:
-            keys = np.unique(keys, return_inverse=True)[1] << 32 | feature
-        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-        return nodes, nodes[firsts].tolist(), groups
-
     def _shape(self, node: int) -> Shape:
         return self._facts.of((node, 0)).shape
 
@@ -110,8 +95,9 @@ class Sheet:
         """The nodes that may compute, calls aside; the group of each; and the FLOPs of a node of each group."""
         catalog, columns = self.graph.catalog, self._nodes
         among = columns.with_ops(COUNTED | UNCOUNTED) | columns.where_op(lambda op: catalog.signature(op) is None)
-        nodes, firsts, groups = self._groups(among & ~columns.having(USES_FUNCTION))
-        return nodes, groups, [self._flops_of(node) for node in firsts]
+        nodes = np.flatnonzero(among & ~columns.having(USES_FUNCTION) & self.needed).astype(np.int32)
+        firsts, groups = self._facts.group(self.graph, nodes, np.zeros_like(nodes), _N_OPERANDS)
+        return nodes, groups, [self._flops_of(node) for node, _ in firsts]
 
     @cached_property
     def _callees(self) -> dict[int, list["Sheet"]]:
@@ -200,12 +186,9 @@ class Sheet:
         return int(held.max())
 
     def _bytes_of(self, nodes: NDArray[np.int32], ports: NDArray[np.int32]) -> NDArray[Any]:
-        facts, which = queries.distinct_facts(self._facts, nodes, ports)
-        n_elements = np.array([_count_elements(fact.shape) for fact in facts], float)[which]
-        _, firsts, groups = np.unique(self._nodes.kinds_of(nodes) << 32 | ports, return_index=True, return_inverse=True)
-        types = map(self.graph.dtype, zip(nodes[firsts].tolist(), ports[firsts].tolist(), strict=True))
-        n_bytes: NDArray[Any] = n_elements * np.array(list(map(_item_bytes, types)), float)[groups]
-        return n_bytes
+        firsts, groups = self._facts.group(self.graph, nodes, ports, n_operands=0)
+        sizes = [_count_elements(self._facts.of(each).shape) * _item_bytes(self.graph.dtype(each)) for each in firsts]
+        return np.array(sizes, float)[groups]
 
     def _prefix(self, call: int, callee: "Sheet") -> str:
         callees = self._callees[call]

@@ -1,12 +1,17 @@
 """The constants of a model, which reports and `inspect` both show."""
 
 import heapq
+from collections.abc import Iterator
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from grappler.functions.body import Scope
 from grappler.functions.module import Module
+from grappler.graph.core import Graph
 from grappler.ops.facts import Shape
 from grappler.schema import dtypes
+from grappler_core import queries
 from grappler_core.flags import CONST
 
 
@@ -25,8 +30,14 @@ def constant_sizes(module: Module) -> list[tuple[int, Scope, int]]:
     ]
 
 
+def _largest_constants(graph: Graph, limit: int) -> Iterator[tuple[int, int]]:
+    sizes = sorted(queries.constant_sizes(graph), key=itemgetter(0), reverse=True)
+    return islice(((size, node) for size, node in sizes if graph.kind(node).n_inputs == 0), limit)
+
+
 def list_constants(module: Module, limit: int) -> list[dict[str, Any]]:
     """The largest ones."""
+    found = [(size, scope, node) for scope in module.scopes() for size, node in _largest_constants(scope.graph, limit)]
     return [
         {
             "name": scope.graph.name(node),
@@ -35,5 +46,5 @@ def list_constants(module: Module, limit: int) -> list[dict[str, Any]]:
             "shape": json_shape(scope.graph.kind(node).attrs["value"].shape),
             "bytes": n_bytes,
         }
-        for n_bytes, scope, node in heapq.nlargest(limit, constant_sizes(module), key=lambda entry: entry[0])
+        for n_bytes, scope, node in heapq.nlargest(limit, found, key=lambda entry: entry[0])
     ]

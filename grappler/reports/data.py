@@ -1,7 +1,7 @@
 """What an optimization did, as plain data. docs/reference.md describes each field."""
 
-from collections import Counter
-from dataclasses import asdict
+from functools import reduce
+from operator import add
 from typing import Any
 
 from grappler._version import __version__
@@ -18,8 +18,8 @@ N_LARGEST_CONSTANTS = 10
 def make_report(programs: list[Program], contexts: list[Context], n_bytes_after: int, seconds: float) -> dict[str, Any]:
     from grappler.passes.function import list_remaining_calls
 
-    ops_before: Counter[str] = sum((program.module.count_ops_read() for program in programs), Counter())
-    ops_after: Counter[str] = sum((program.module.count_ops() for program in programs), Counter())
+    ops_before = reduce(add, [program.module.count_ops_read() for program in programs])
+    ops_after = reduce(add, [program.module.count_ops() for program in programs])
     constants = [constant for program in programs for constant in list_constants(program.module, N_LARGEST_CONSTANTS)]
     model = programs[0].file
     if unfetched := next((program for program in programs if not program.has_fetches), None):
@@ -91,7 +91,7 @@ def format_large(number: float) -> str:
 
 def _runs(context: Context) -> list[dict[str, Any]]:
     """Functions that were never reachable count as dropped by the first."""
-    runs = [asdict(run) for run in context.trace.runs]
+    runs = [vars(run) | {"rules": dict(run.rules)} for run in context.trace.runs]
     return [{**first, "nodes_before": context.module.n_nodes_read} for first in runs[:1]] + runs[1:]
 
 
