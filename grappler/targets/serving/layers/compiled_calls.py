@@ -9,8 +9,8 @@ from grappler.passes.function.templates import make_stamp
 from grappler.rewrite.context import Context
 from grappler.rewrite.runner import RulePass
 from grappler.schema import dtypes
+from grappler.targets.lowerings.convolutions import DEPTHWISE, MAX_SPLIT_GROUPS, count_groups, depthwise_stride
 from grappler.targets.serving.layers import empty_outputs
-from grappler.targets.serving.layers.convolutions import DEPTHWISE, MAX_SPLIT_GROUPS, count_groups, depthwise_stride
 from grappler_core.stamp import inline_calls
 
 # What may stand around the convolution. XLA has nothing to fuse in these, and none holds state.

@@ -13,7 +13,7 @@ from grappler.rewrite.expressions import Expression
 from grappler.rewrite.language import RuleSet, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Node
-from grappler.targets.serving.layers.convolutions import make_depthwise, split_groups
+from grappler.targets.lowerings.convolutions import make_depthwise, split_groups
 
 RULES = RuleSet("inlined_convolutions")
 

@@ -1,9 +1,10 @@
-"""Grouped convolutions, as those that TensorFlow has fast kernels for."""
+"""Grouped convolutions, as depthwise or plain ones. More runtimes have those, and TensorFlow has faster kernels."""
 
 from grappler.ops.dims import is_known
 from grappler.ops.facts import Attrs, Shape
 from grappler.rewrite.language import Decline, RuleSet, op
 from grappler.rewrite.rule_set import Answer
+from grappler.rewrite.runner import RulePass
 from grappler.rewrite.views import Node
 
 MAX_SPLIT_GROUPS = 32  # each takes a kernel's start
@@ -56,3 +57,9 @@ def split_groups(node: Node) -> Answer:
     images, filters = (op.Split(3, whole, num_split=n_groups) for whole in (image, weights))
     geometry = {name: attrs[name] for name in ("strides", "padding", "explicit_paddings", "dilations") if attrs[name]}
     return op.ConcatV2([op.Conv2D(images[group], filters[group], **geometry) for group in range(n_groups)], 3)
+
+
+_GROUPS = RuleSet("lower_groups")
+_GROUPS.visit(op.Conv2D, priority=1)(make_depthwise)
+_GROUPS.visit(op.Conv2D)(split_groups)
+GROUPS = RulePass(_GROUPS)
