@@ -152,6 +152,16 @@ def test_many_middling_weights_stay_only_up_to_a_total(tmp_path, monkeypatch):
     assert stored_shapes(tmp_path / "out") == [[WIDTH, 32], [WIDTH, 33], [WIDTH, 34]]
 
 
+@pytest.mark.parametrize("weights", [None, "fp16"])
+@pytest.mark.parametrize(("hold", "n_stored"), [(tf.constant, 0), (tf.Variable, 1)])
+def test_filters_that_came_as_constants_stay_so(tmp_path, hold, n_stored, weights):
+    module = tf.Module()
+    module.filter = hold(noise(1, 2, WIDTH, WIDTH) / 16)
+    source = export(tmp_path, module, lambda x: tf.nn.conv2d(x[None, None], module.filter, 1, "VALID"))
+    result = grappler.optimize(source, target="serving", weights=weights, verify=True)
+    assert sum(run["rules"].get("store_in_checkpoint", 0) for run in result.report["passes"]) == n_stored
+
+
 @pytest.fixture
 def dense(tmp_path):
     module = tf.Module()

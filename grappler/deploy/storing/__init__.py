@@ -8,6 +8,7 @@ import numpy as np
 from grappler.deploy.lifting import lift_constants
 from grappler.deploy.saver import add_saver
 from grappler.deploy.storing.derived import compute_once
+from grappler.deploy.storing.filters import filters_to_keep
 from grappler.deploy.storing.variables import add_variable
 from grappler.formats.checkpoint import StoredTensor
 from grappler.graph.core import Edit
@@ -25,9 +26,10 @@ MIN_STORED_BYTES = 16 << 10  # fusions match on small constants, so these stay w
 
 def store_weights(program: Program, context: Context) -> None:
     module = program.module
-    lift_constants(module, lambda kind: module.catalog.encoded_size(kind) >= MAX_CONSTANT_BYTES)
+    kept = filters_to_keep(module, max_bytes=program.source.data.nbytes)
+    lift_constants(module, lambda kind: module.catalog.encoded_size(kind) >= MAX_CONSTANT_BYTES and kind not in kept)
     edit = context.edit(module.top.graph)
-    if not (weights := _choose(edit)):
+    if not (weights := _choose(edit, kept)):
         return
     compute_once(edit, program, weights)
     variables: dict[Kind, int] = {}
@@ -47,10 +49,10 @@ def store_weights(program: Program, context: Context) -> None:
     program.mark_roles()
 
 
-def _choose(edit: Edit) -> list[int]:
+def _choose(edit: Edit, kept: set[Kind]) -> list[int]:
     graph, size_of = edit.graph, edit.catalog.encoded_size
     kinds = [kind for kind in graph.kinds_having(CONST) if size_of(kind) >= MIN_STORED_BYTES and kind.value is not None]
-    kinds.sort(key=size_of)
+    kinds = sorted((kind for kind in kinds if kind not in kept), key=size_of)
     totals = np.cumsum([size_of(kind) for kind in kinds])
     chosen = {
         kind
