@@ -2,11 +2,12 @@
 
     python -m benchmarks.rivals freeze|convert MODEL FOLDER [FETCH...]
 
-Each is made in a process of its own, since that may take more memory than there is.
+Each is made in a process of its own, since that may take more memory than it is allowed.
 """
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -15,11 +16,13 @@ from pathlib import Path
 
 from grappler.graph.names import tensor_name
 from grappler.timing.jobs import SessionJob
+from grappler.timing.workers import WorkerFailure, started_worker
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SIGNATURE = "serving_default"
 MAX_OPTIMIZED_BYTES = 100 << 20
+MAX_MEMORY_BYTES = 8 << 30
 
 
 def freeze(model, folder, fetch):
@@ -106,6 +109,20 @@ def _make(product, *arguments):
     return product.exists()
 
 
+def runs(job, folder):
+    """Tried once. If it does not, `LABEL.failure` says why."""
+    if not (failure := folder / f"{job.label}.failure").exists():
+        try:
+            with started_worker(job.label) as worker:
+                worker.ask("take", job)
+                worker.ask("time_first_answer")
+        except WorkerFailure as error:
+            failure.write_text(error.reason)
+        else:
+            failure.touch()
+    return not failure.read_text()
+
+
 @dataclass(frozen=True)
 class OnnxJob:
     path: Path
@@ -128,4 +145,5 @@ class OnnxJob:
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     {"freeze": freeze, "convert": convert}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])

@@ -1,15 +1,8 @@
-"""`--target serving` and `--weights` on trained models. It needs the extra `benchmarks`, and over 12 GB of memory.
-
-The models are downloaded and converted once, into ~/.cache/grappler-benchmarks. GRAPPLER_CORPUS may name a folder of
-other people's models with a manifest.json; the larger ones are then timed too.
+"""`--target serving` and `--weights` on the models of trained.py. It needs the extra `benchmarks`.
 
 Every model has one thread, and times are CPU times, which a busy machine disturbs least.
 """
 
-import json
-import os
-import subprocess
-import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,55 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import hugging_face, rivals, sentences
-from benchmarks.process import run_command
-from grappler.api.benching import subject_of
-from grappler.api.options import Options
-from grappler.api.verifying import request_of
+from benchmarks import hugging_face, sentences
+from benchmarks.trained import CORPUS_MODELS, find_model
 from grappler.timing.figures import Estimate
 from grappler.timing.race import race
-from grappler.timing.workers import WorkerFailure
-from grappler.timing.workload import Workload
-
-CACHE = Path.home() / ".cache" / "grappler-benchmarks"
-CORPUS_MODELS = ("dtln", "face_mask_ssd", "mtcnn", "tract_hey_snips")
-
-
-@dataclass
-class Model:
-    path: Path
-    fetch: list  # none for a SavedModel
-    inputs: dict
-    folder: Path  # in the cache
-
-    def serve(self, folder, *options):
-        """Seconds and peak MiB of making it."""
-        fetch = ["--fetch", ",".join(self.fetch)] if self.fetch else []
-        return run_command("optimize", self.path, "-o", folder, "--target", "serving", *fetch, *options)
-
-    def jobs(self, files, **paths):
-        options = Options.of({"fetch": self.fetch, "inputs": self.inputs})
-        workload = Workload(subject_of(self.path, options), request_of(None, options))
-        return [
-            replace(workload.job(subject_of(path, options), files, n_threads=1), label=label)
-            for label, path in paths.items()
-        ]
-
-
-def find_model(name):
-    pytest.importorskip("tensorflow")  # not at the top: ONNX Runtime's worker imports this file too
-    (folder := CACHE / name).mkdir(parents=True, exist_ok=True)
-    if name in hugging_face.MODELS:
-        if not (folder / "inputs.npz").exists():
-            pytest.importorskip("transformers")
-            subprocess.run([sys.executable, "-m", hugging_face.__name__, name, folder], check=True)
-        return Model(folder / "original", [], dict(np.load(folder / "inputs.npz")), folder)
-    if not (corpus := os.environ.get("GRAPPLER_CORPUS")):
-        pytest.skip("GRAPPLER_CORPUS is not set")
-    (entry,) = (entry for entry in json.loads(Path(corpus, "manifest.json").read_text()) if entry["name"] == name)
-    random, specs = np.random.default_rng(0), entry.get("feed") or entry["signatures"]["serving_default"]
-    inputs = {key: np.array(random.uniform(s["low"], s["high"], s["shape"]), s["dtype"]) for key, s in specs.items()}
-    return Model(Path(corpus, entry["path"]), entry.get("fetch", []), inputs, folder)
 
 
 @dataclass
@@ -99,15 +47,9 @@ class Recorded:
 
 
 def measure(jobs, folder):
-    """The figures of each beside the first. A rival that does not run is left out."""
+    """The figures of each beside the first."""
     jobs = [Recorded(job, folder) for job in jobs]
-    try:
-        timings = race(jobs)
-    except WorkerFailure as failure:
-        if failure.label not in ("frozen", "onnx"):
-            raise
-        print(failure)
-        return measure([each.job for each in jobs if each.label != failure.label], folder)
+    timings = race(jobs)
     figures = {}
     for job, timing in zip(jobs, timings, strict=True):
         speed_up = Estimate.of([a.cpu / b.cpu for a, b in zip(timings[0].rounds, timing.rounds, strict=True)])
@@ -127,11 +69,8 @@ def measure(jobs, folder):
 def test_serving(benchmark, tmp_path, monkeypatch, name, one_dnn):
     model = find_model(name)
     seconds, peak = model.serve(tmp_path / "serving")
-    others = [
-        make(model.path, model.fetch, model.inputs, model.folder) for make in (rivals.frozen_job, rivals.onnx_job)
-    ]
     with ExitStack() as files:
-        jobs = [*model.jobs(files, original=model.path, serving=tmp_path / "serving"), *filter(None, others)]
+        jobs = [*model.jobs(files, original=model.path, serving=tmp_path / "serving"), *model.rivals()]
         monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
         figures = benchmark.pedantic(measure, (jobs, tmp_path))
     benchmark.extra_info.update(figures, optimize_seconds=seconds, optimize_mib=peak)
