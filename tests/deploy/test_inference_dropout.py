@@ -179,8 +179,9 @@ def test_other_booleans_stay_inputs(name, tmp_path):
     ],
 )
 def test_what_the_user_feeds_or_binds_is_theirs(layer, setting, options, feeds, tmp_path):
-    _, output = freeze(save(network(layer), setting, tmp_path), inference=True, **options)
+    result, output = freeze(save(network(layer), setting, tmp_path), inference=True, **options)
     assert not np.array_equal(run(output, feeds), run(output, feeds))
+    assert any("'a' is in --feed" in note for note in result.report["notes"]) == (feeds.get("a:0") is True)
 
 
 @pytest.mark.parametrize(

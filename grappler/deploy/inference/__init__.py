@@ -21,6 +21,7 @@ from grappler_core.flags import EFFECT, FETCHABLE
 
 _TRAINING_KEYS = (*collections.TRAIN_KEYS, "update_ops", "summaries", "losses", "regularization_losses")
 _SERVING_GRAPH_ONLY = "only the serving graph loses {}; for tf.saved_model.load too, add --freeze"
+_STILL_FED = "the input {!r} is in --feed, so it still says whether the model trains; no batch norm under it can fold"
 
 
 def make_inference_model(program: Program, plan: Plan, context: Context) -> None:
@@ -32,6 +33,8 @@ def make_inference_model(program: Program, plan: Plan, context: Context) -> None
     if ours:
         model.bind(ours)
         model = Snapshot(program, outputs)
+    fed = set(map(node_name, program.roles.feed))
+    context.trace.notes += [_STILL_FED.format(p.name) for p in theirs if p.name in fed and p.role == "flag"]
     losses = [f"the input {phase.name!r}" for phase in ours]
     try:
         changed = model.stop_training(ours, theirs)
