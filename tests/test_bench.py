@@ -101,6 +101,17 @@ def test_made_up_sizes(models, tmp_path):
     assert plan(picky)[0].describe_inputs()["x"]["shape"] == [1, 3]
 
 
+def test_a_key_means_the_input_of_the_chosen_signature(tmp_path):
+    def signature(function, dtype):
+        return tf.function(lambda x: {"y": function(x)}).get_concrete_function(tf.TensorSpec([None], dtype, "x"))
+
+    both = {"serving_default": signature(tf.negative, tf.int32), "other": signature(tf.square, tf.float32)}
+    tf.saved_model.save(tf.Module(), tmp_path, both)
+    options = {"signature": "other", "bind": {"x": [0.5]}}
+    np.testing.assert_equal(answers(tmp_path, **options), [[[0.25]]])
+    assert grappler.optimize(tmp_path, freeze=True, verify=True, **options).report["verification"]["complete"]
+
+
 def test_a_model_of_another_shape_does_not_fit(models, tmp_path):
     grappler.optimize(models[0], freeze=True, shape={"tokens": "1,7"}).save(tmp_path / "fixed")
     for given, fits in ({}, False), ({"shape": ["tokens=1,7"]}, True):

@@ -8,6 +8,7 @@ import tensorflow as tf
 import grappler
 from grappler.api import tuning
 from grappler.errors import InputError, MismatchError
+from grappler.reports.page import render_report
 from grappler.targets.serving.loops import LoopPass
 from grappler.targets.serving.loops.variants import VARIANTS
 from grappler.timing.figures import Seconds, Timing
@@ -78,6 +79,7 @@ def test_the_winner_is_written_and_recorded(recurrent, clock, tmp_path):
     }
     assert report["tuning"]["chosen"] == "xla" and report["tuning"]["inputs"]["x"]["shape"] == [1, 32, 4]
     assert "1.60x (1.60 to 1.60)" in finished.stdout and "chose xla" in finished.stdout
+    assert "1.60 to 1.60 against unrolled_by_16" in render_report(report)
     assert "need a TensorFlow with XLA" in finished.stderr
     assert b"_XlaMustCompile" in read_meta_graph(tmp_path / "out").SerializeToString()
     assert_close_in_both_loaders(recurrent, tmp_path / "out")
@@ -134,9 +136,27 @@ def test_nothing_to_tune_without_loops(tmp_path):
     assert grappler.optimize(model, target="serving").report["tuning"] is None
 
 
-@pytest.mark.parametrize(
-    ("options", "message"), [({}, "give the target serving"), ({"target": "serving", "state_as_io": True}, "state")]
-)
-def test_options_that_do_not_go_with_it(recurrent, options, message):
-    with pytest.raises(InputError, match=message):
-        grappler.optimize(recurrent, tune=True, **options)
+def test_state_as_io_is_fed_and_fetched(clock, monkeypatch, tmp_path):
+    module = tf.Module()
+    module.state = tf.Variable(start := noise(1, 4))
+
+    @tf.function
+    def step(x):
+        states = tf.scan(lambda state, row: tf.tanh(state + row), x, module.state.read_value())
+        module.state.assign(states[-1])
+        return {"y": states}
+
+    tf.saved_model.save(module, tmp_path, step.get_concrete_function(tf.TensorSpec([None, 1, 4], name="x")))
+    try_only(monkeypatch, "not_unrolled")
+    jobs, race = [], tuning.race
+    monkeypatch.setattr(tuning, "race", lambda pair, advance: jobs.extend(pair) or race(pair, advance))
+    report = grappler.optimize(tmp_path, target="serving", tune=True, state_as_io=True).report
+    assert outcomes(report)["not_unrolled"] == ("unclear", "default")
+    for job in jobs:
+        assert len(job.fetch) == len(job.feed) == 2
+        assert any(value.tolist() == start.tolist() for value in job.feed.values())
+
+
+def test_it_needs_the_target(recurrent):
+    with pytest.raises(InputError, match="give the target serving"):
+        grappler.optimize(recurrent, tune=True)

@@ -34,8 +34,6 @@ def tune(
 ) -> Result:
     if options.target != "serving":
         raise InputError("the option tune is for stock TensorFlow; give the target serving too")
-    if options.state_as_io:
-        raise InputError("the option tune cannot time a model whose state is an input; leave out tune or state_as_io")
     require_tensorflow()  # if it is missing, say so before any work
     if isinstance(model, str) and model == "-":
         model = sys.stdin.buffer.read()  # each candidate starts from it

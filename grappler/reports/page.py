@@ -28,6 +28,7 @@ def render_report(report: dict[str, Any]) -> str:
         section("Notes", _list(report["notes"])) if report["notes"] else None,
         _conversion(report["conversion"]) if report.get("conversion") else None,
         _verification(report["verification"]) if report.get("verification") else None,
+        _tuning(tuning) if (tuning := report.get("tuning")) and tuning["candidates"] else None,
         section("Passes", pass_chart(runs)) if runs else None,
         section("Heaviest layers", layer_chart(costs)) if costs and costs["flops"] else None,
         _ops(report),
@@ -63,6 +64,20 @@ def _conversion(conversion: dict[str, Any]) -> Element:
 
 def _verification(verdict: dict[str, Any]) -> Element:
     return section("Verification", _list([part["summary"] for part in (verdict, verdict.get("runtime")) if part]))
+
+
+def _tuning(tuning: dict[str, Any]) -> Element:
+    def row(entry: dict[str, Any]) -> tuple[Content, ...]:
+        times, speed_up = (entry["first_answer_seconds"], entry["latency_seconds"]), entry["speed_up"]
+        return (
+            tag("div", tag("code", entry["name"]), tag("small", entry["detail"]) if entry["detail"] else None),
+            "chosen" if entry["name"] == tuning["chosen"] else entry["outcome"],
+            *("" if seconds is None else format_seconds(seconds) for seconds in times),
+            f"{speed_up['low']:.2f} to {speed_up['high']:.2f} against {entry['against']}" if speed_up else "",
+        )
+
+    headers = ("candidate", "outcome", "first answer", "latency", "speed-up")
+    return _table_section("Tuning", headers, [*map(row, tuning["candidates"])], numeric=(2, 3))
 
 
 def _ops(report: dict[str, Any]) -> Element:

@@ -15,6 +15,13 @@ from grappler.processes import cause_of_death, start_module
 from grappler.verification.loaders.base import RunFailure
 
 TIMEOUT_SECONDS = 600  # for loading, or for one call
+# Left alone, glibc keeps a call's freed memory in one process and gives it back in the next, by chance. Faulting it in
+# again can take half as long as the call. With these settings it always keeps it.
+_STEADY_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
 
 
 class WorkerFailure(InputError):
@@ -67,7 +74,13 @@ class Worker:
 def started_worker(label: str) -> Iterator[Worker]:
     with (
         tempfile.TemporaryFile() as errors,
-        start_module("grappler.timing.work", stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as process,
+        start_module(
+            "grappler.timing.work",
+            default_env=_STEADY_MEMORY,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as process,
     ):
         assert process.stdin is not None and process.stdout is not None
         try:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,39 +35,43 @@ from grappler.verification.subject import Subject
 IMAGE_SIDE, SEQUENCE_LENGTH = 224, 32  # for unknown sizes after the first, which is a batch of one
 
 
+class _Trial(NamedTuple):
+    feed: Values  # by the reference's tensors
+    variables: Values  # as the reference starts, for the models that take their state as inputs
+
+
 class Workload:
     def __init__(self, reference: Subject, request: Request, cuts: Mapping[str, str] | None = None) -> None:
         """`cuts` has the placeholder that the other models have for each tensor of --cut-at."""
         self.reference, self._cuts = reference, cuts or {}
         self._request = _narrowed(request, reference)
         self.call = self._call_of(reference)
-        # A key means the input of this signature, which need not be the default one.
-        bind, shape = (
-            {self.call.inputs.get(k, k): v for k, v in each.items()} for each in (request.bind, request.shape)
-        )
-        self._given = Given.of(replace(self._request, bind=bind, shape=shape), reference, [self.call])
+        self._given = Given.of(self._request, reference, [self.call])
 
     def _call_of(self, subject: Subject) -> GraphCall:
         (call,) = plan_calls(self.reference, subject, self._request, self._cuts)
         return call
 
     @cached_property
-    def feed(self) -> Values:
-        """By the reference's tensors. Finding it runs the reference, in this process."""
+    def _trial(self) -> _Trial:
+        """Finding it runs the reference, in this process."""
         reference = self.reference
         self._refuse_side_effects(
             reference, [*self.call.outputs.values()], {*filter(reference.can_make_up, self.call.inputs.values())}
         )
         try:
             with ExitStack() as files, quiet_tensorflow():
-                return _find_feed(loaders_of(reference)[0](reference, [self.call], self._given, files, None), self.call)
+                loader = loaders_of(reference)[0](reference, [self.call], self._given, files, None)
+                feed = _find_feed(loader, self.call)
+                return _Trial(feed, loader.first_values if self._request.state_as_io else {})
         except RunFailure as failure:
             raise InputError(
                 f"cannot time {reference.label}: {failure}. To run it otherwise, see --inputs, --shape and --fetch"
             ) from None
 
     def describe_inputs(self) -> dict[str, dict[str, object]]:
-        values = {label: self.feed[name] for label, name in self.call.inputs.items() if name in self.feed}
+        feed = self._trial.feed
+        values = {label: feed[name] for label, name in self.call.inputs.items() if name in feed}
         return {
             label: {"dtype": "string" if value.dtype == object else value.dtype.name, "shape": list(value.shape)}
             for label, value in values.items()
@@ -89,6 +94,7 @@ class Workload:
         """For a model that fits. Temporary files last as long as `files`."""
         call = self._call_of(subject)
         fetch = [name if subject.has_value(name) else node_name(name) for name in call.optimized_outputs.values()]
+        fetch += [pair.output for pair in call.state.values() if pair.output not in fetch]
         feed = self._feed_of(subject, call)
         self._refuse_side_effects(subject, fetch, {*feed})
         _require_weights(subject, subject.needed(fetch, feed))
@@ -98,11 +104,12 @@ class Workload:
 
     def _feed_of(self, subject: Subject, call: GraphCall) -> Values:
         feed = {
-            name: self.feed[source]
+            name: self._trial.feed[source]
             for name, source in call.optimized_inputs
-            if source in self.feed and subject.has(name)
+            if source in self._trial.feed and subject.has(name)
             if not (source in self._given.bound and subject.op(name) == "Const")
         }
+        feed |= {pair.input: self._trial.variables[name] for name, pair in call.state.items()}
         return feed | {name: np.array(path) for name, path in subject.asset_paths.items() if call.reads_assets}
 
     def _refuse_side_effects(self, subject: Subject, fetch: Sequence[str], fed: set[str]) -> None:

@@ -44,9 +44,7 @@ def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Ma
     """`cuts` has the new placeholder for each tensor of --cut-at."""
     for name in (*request.fetch, *request.feed, *cuts):
         find_tensor(original.graph, name, "tensor of the original")
-    chosen = _copy(original.meta_graph)
-    if request.signature:
-        signatures.keep_signatures(chosen, request.signature)
+    chosen = chosen_signatures(original, request)
     names = NewNames(chosen, request.rename)
     if optimized.container is not Container.GRAPH_DEF:
         counterpart = names.under_old_keys(optimized.meta_graph)
@@ -80,6 +78,14 @@ def plan_calls(original: Subject, optimized: Subject, request: Request, cuts: Ma
             option = "--signature" if call.signature else "--fetch"
             call.labels, call.fault = lacking, f"the optimized model lacks it; {option} says what to compare"
     return calls
+
+
+def chosen_signatures(original: Subject, request: Request) -> Message:
+    """A MetaGraph of nothing but those that --signature leaves."""
+    chosen = _copy(original.meta_graph)
+    if request.signature:
+        signatures.keep_signatures(chosen, request.signature)
+    return chosen
 
 
 def content_call(original: Subject, optimized: Subject, calls: list[GraphCall]) -> GraphCall:

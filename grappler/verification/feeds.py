@@ -20,7 +20,7 @@ from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler.schema.messages import Message
 from grappler.verification import samples
-from grappler.verification.calls import GraphCall
+from grappler.verification.calls import GraphCall, chosen_signatures
 from grappler.verification.ids import with_ids
 from grappler.verification.loaders.base import RunFailure, Values
 from grappler.verification.request import Request
@@ -42,7 +42,7 @@ class Given:
 
     @classmethod
     def of(cls, request: Request, original: Subject, calls: list[GraphCall]) -> "Given":
-        keys = signatures.tensors_by_key(original.meta_graph, "inputs")
+        keys = signatures.tensors_by_key(chosen_signatures(original, request), "inputs")
         given = cls(_read_values(request.inputs), {}, {})
         known = {name for call in calls for label in call.inputs for name in _names_of(call, label)}
         for name in given.values.keys() - known:

@@ -1,4 +1,4 @@
-"""Verifying executes a model. This finds what would reach outside the process if it ran."""
+"""Verifying and timing execute a model. This finds what would reach outside the process if it ran."""
 
 import re
 
@@ -38,7 +38,7 @@ def refuse_side_effects(subject: Subject, serving: list[Message], loading: list[
     if found:
         more = f" and {len(found) - _MAX_NODES_NAMED} more" if len(found) > _MAX_NODES_NAMED else ""
         raise InputError(
-            f"verifying would run {subject.label}, where {', '.join(list(found)[:_MAX_NODES_NAMED])}{more}; "
+            f"this would run {subject.label}, where {', '.join(list(found)[:_MAX_NODES_NAMED])}{more}; "
             "if you trust it, give --allow-side-effects"
         )
 
