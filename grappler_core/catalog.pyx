@@ -70,8 +70,8 @@ cdef int _flags_of_value(Span value) except -1 nogil:
     return flags
 
 
-cdef int _note_attr_names(Catalog catalog, int32_t op_id, str op) except -1:
-    for name in catalog.attr_names(op):  # salted, as words of this op alone
+cdef int _note_attr_names(Catalog catalog, int32_t op_id, names) except -1:
+    for name in names:  # salted, as words of this op alone
         catalog.words.intern(borrow(name.encode()), op_id + 1)
     return 0
 
@@ -115,15 +115,11 @@ cdef class Catalog:
         return cls
 
     def describe_op(self, op):
-        """The op's flags, and the name of its output if it always has just one, else ""."""
-        raise NotImplementedError
-
-    def attr_names(self, op):
-        """Those in the op's signature."""
+        """The op's flags; the name of its output if it always has just one, else ""; and its attributes' names."""
         raise NotImplementedError
 
     def flags_of_foreign_attr(self, op, name, value):
-        """For an attribute that is not among `attr_names` and has no leading "_". `value` is a serialized AttrValue."""
+        """For an attribute that is not among the op's and has no leading "_". `value` is a serialized AttrValue."""
         raise NotImplementedError
 
     def make_kind(self, kind_id, op):
@@ -148,8 +144,8 @@ cdef class Catalog:
 
     cdef int _describe_new_op(self, Span name) except -1 with gil:
         op = to_text(name)
-        flags, sole_output = self.describe_op(op)
-        _note_attr_names(self, self.ops.size(), op)
+        flags, sole_output, attr_names = self.describe_op(op)
+        _note_attr_names(self, self.ops.size(), attr_names)
         self.ops.push_back(Op(flags, self.words.intern(borrow(sole_output.encode()))))
         self.op_names.append(op)
         return 0
@@ -277,8 +273,9 @@ cdef class Catalog:
         """The op was unknown, and `describe_op` and `make_kind` know it now. Its nodes keep their cautious flags."""
         cdef int32_t op_id = self.intern_op(borrow(op.encode()))
         cdef Py_ssize_t kind
-        self.ops[op_id].sole_output = self.words.intern(borrow(self.describe_op(op)[1].encode()))
-        _note_attr_names(self, op_id, op)
+        _, sole_output, attr_names = self.describe_op(op)
+        self.ops[op_id].sole_output = self.words.intern(borrow(sole_output.encode()))
+        _note_attr_names(self, op_id, attr_names)
         for kind in range(len(self.kind_objects)):
             if self.kinds[kind].op == op_id:
                 self.kind_objects[kind] = None

@@ -1,6 +1,7 @@
 """The steps of a run, in their order. Those that few runs take are imported when one does."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from grappler.api.options import SPECS, VERIFY_OPTIONS, Options
 from grappler.api.recording import recorded
@@ -18,6 +19,7 @@ from grappler.targets.table import target_named
 
 # With only these, as with none, a SavedModel does not grow.
 _MODEST_OPTIONS = {"fetch", "feed", "keep", "tags", "skip", "checkpoint", "format", "verify", *VERIFY_OPTIONS}
+_other_options = attrgetter(*SPECS.keys() - _MODEST_OPTIONS)
 _ONLY_FOR_SERVING = "only the serving graph gets the new {}; for tf.saved_model.load too, add --freeze"
 
 
@@ -140,10 +142,7 @@ def _place_weights(program: Program, options: Options, context: Context) -> None
 
 def _asks_for_more(options: Options) -> bool:
     """Whether the user wants some change, and would not have it undone for the sake of size."""
-    defaults = Options()
-    return options.for_graph_def or any(
-        getattr(options, name) != getattr(defaults, name) for name in SPECS.keys() - _MODEST_OPTIONS
-    )
+    return options.for_graph_def or _other_options(options) != _other_options(Options())
 
 
 def _run_passes(program: Program, plan: Plan, context: Context) -> None:

@@ -77,6 +77,8 @@ class Module:
 
     def functions(self) -> Iterator[Function]:
         """Those that are needed, callers first. Changing one as it is yielded changes what follows."""
+        if not self.library.functions:
+            return iter(())
         return self.library.reachable([*self.library.named_by_graph(self.top.graph), *self.exported])
 
     def scopes(self) -> Iterator[Scope]:

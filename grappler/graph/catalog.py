@@ -66,13 +66,9 @@ class Catalog(core.Catalog[Kind]):
             self._signatures.pop(op_def.name, None)
             self.describe_again(op_def.name)
 
-    def describe_op(self, op: str) -> tuple[int, str]:
+    def describe_op(self, op: str) -> tuple[int, str, Iterable[str]]:
         signature = self.signature(op)
-        return (signature.flags, signature.sole_output) if signature else (EFFECT, "")
-
-    def attr_names(self, op: str) -> Iterable[str]:
-        signature = self.signature(op)
-        return signature.attr_types if signature else ()
+        return (signature.flags, signature.sole_output, signature.attr_types) if signature else (EFFECT, "", ())
 
     def flags_of_foreign_attr(self, op: str, name: str, value: bytes) -> int:
         is_newer = self.signature(op) is not None and self._may_change_meaning(op, name, decode_value(value))

@@ -22,7 +22,7 @@ def split_name(name: str) -> tuple[str, int]:
 
 
 def node_name(name: str) -> str:
-    return split_name(name)[0]
+    return split_name(name)[0] if ":" in name else name.removeprefix("^")
 
 
 def tensor_name(name: str) -> str:

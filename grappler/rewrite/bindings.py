@@ -1,5 +1,6 @@
 """From what the matcher found for a pattern to the rule's answer for it."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from grappler.rewrite.scene import AS_BOUND, Operand, Place, Scene
 from grappler.rewrite.values import DType, PlainShape, read_only, shown_attribute
 
 
+@lru_cache(maxsize=4096)
 def deciding_registers(rule: Rule, case: Case) -> tuple[list[int], list[int]]:
     """Those whose kinds, and those whose shapes, are all that the rule's answer depends on."""
     taken = [(p.aspect, case.places[p.variable]) for p in rule.parameters if p.variable in case.places]
@@ -25,11 +27,7 @@ class Bindings:
         by_kind, by_shape = deciding_registers(rule, case)
         self._rule, self._case = rule, case
         self._kinds, self._shapes = dict(zip(by_kind, kinds, strict=True)), dict(zip(by_shape, shapes, strict=True))
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """For the rule's function."""
-        return {parameter.name: self._argument(parameter) for parameter in self._rule.parameters}
+        self.arguments = {parameter.name: self._argument(parameter) for parameter in rule.parameters}  # of its function
 
     @property
     def question(self) -> tuple[object, ...]:

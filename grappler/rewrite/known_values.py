@@ -4,43 +4,34 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from grappler.graph.catalog import Catalog
 from grappler.graph.core import Edit
 from grappler.graph.kinds import Kind
 from grappler.ops.facts import TRACKED_TYPES, Fact
 from grappler.ops.traits import op_set
 from grappler.rewrite.context import Context
 from grappler.schema import dtypes
-from grappler_core import ordering
-from grappler_core.flags import FED, IDENTITY, SWITCH
+from grappler_core.known import replace_known
 
 SHAPE_QUERIES = op_set("Shape ShapeN Size Rank")
 
 
 def materialize(edit: Edit, context: Context, nodes: Iterable[int]) -> list[int]:
     """Give consumers first, so that only the ends of chains are made. Returns the nodes that read the constants."""
-    facts, constants, readers = context.facts(edit.graph), context.cache(_Constants), []
-    for node in nodes:
-        if not edit.is_pure(node) or not edit.is_rewritable(node):
-            continue
-        if edit.has(node, IDENTITY) and edit.has(edit.input(node, 0)[0], SWITCH | FED):
-            continue  # the constant would need just such a node to wait for
-        kinds = {
-            port: constants.of(edit.catalog, dtype, fact)
-            for port, dtype in enumerate(edit.kind(node).output_types)
-            if dtype in TRACKED_TYPES and (fact := facts.of((node, port))).is_fully_known
-        }
-        consumers = edit.consumers(node)
-        if kinds and ordering.make_constant(edit, node, kinds):
-            edit.sweep()
-            readers += [consumer for consumer, _, _ in consumers]
-            context.trace.hits["materialize_known_value"] += 1
+    facts, constants = context.facts(edit.graph), context.round_cache(_Constants)
+    replaced, readers = replace_known(edit, facts, nodes, TRACKED_TYPES, constants)
+    if replaced:
+        context.trace.hits["materialize_known_value"] += len(replaced)
+    for node in context.trace.subjects(edit):
+        if node in replaced:
             context.trace.changed(edit, node, "becomes a constant: shapes tell its value")
     return readers
 
 
 class _Constants(dict[tuple[int, Fact], Kind]):
-    def of(self, catalog: Catalog, dtype: int, fact: Fact) -> Kind:
-        if (dtype, fact) not in self:
-            self[dtype, fact] = catalog.constant(np.array(fact.elements, dtypes.to_numpy(dtype)).reshape(fact.shape))
-        return self[dtype, fact]
+    def __init__(self, context: Context) -> None:
+        self._catalog = context.module.catalog
+
+    def __missing__(self, key: tuple[int, Fact]) -> Kind:
+        dtype, fact = key
+        self[key] = self._catalog.constant(np.array(fact.elements, dtypes.to_numpy(dtype)).reshape(fact.shape))
+        return self[key]

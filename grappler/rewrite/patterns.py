@@ -64,7 +64,7 @@ class Register:
         return self.expression if isinstance(self.expression, Call) and self.repeats is None else None
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     """A pattern with one choice made at each `any_of`."""
 
