@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from grappler.errors import InputError
 from grappler.graph.core import Edit, Tensor
 from grappler.rewrite import views
-from grappler.rewrite.gates import SWITCHES, Branch, Gates
+from grappler.rewrite.gates import BRANCHINGS, Branch, Gates
 from grappler.schema import dtypes
 
 
@@ -14,7 +14,7 @@ def guard_merges(edit: Edit, graph: views.Graph, cuts: Sequence[Tensor]) -> None
     gates, nodes = Gates(graph), [graph[node] for node, _ in cuts]
     lost = {gate for node in nodes for gate in gates.of_node(node) if isinstance(gate, Branch)}
     for node, (_, port) in zip(nodes, cuts, strict=True):
-        if node.op in SWITCHES:
+        if node.op in BRANCHINGS:
             lost |= {gate for gate in gates.of_tensor(node.outputs[port]) if isinstance(gate, Branch)}
     follows_cut = graph.fanout(nodes)
     for merge in graph.nodes("Merge") if lost else ():

@@ -40,7 +40,8 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
     candidates = list(candidates)
     near = [other for other in candidates if other.lower() == wanted or other.lower().endswith(f"/{wanted}")][:3]
     similar_length = (other for other in reversed(candidates) if abs(len(other) - len(name)) <= len(name) // 2 + 2)
-    near += difflib.get_close_matches(name, list(itertools.islice(similar_length, _MAX_NAMES_COMPARED)))
+    by_lower_case = {other.lower(): other for other in itertools.islice(similar_length, _MAX_NAMES_COMPARED)}
+    near += map(by_lower_case.__getitem__, difflib.get_close_matches(wanted, by_lower_case))
     return f"; did you mean {' or '.join(map(repr, list(dict.fromkeys(near))[:3]))}?" if near else ""
 
 

@@ -6,7 +6,8 @@ from grappler import ir
 from grappler.errors import InputError
 from grappler.graph.names import NODE_NAME, node_name, suggest
 from grappler.graph_transforms.draft import Draft, is_control, set_inputs
-from grappler.rewrite.gates import CONTROL_FLOW, MERGES, SWITCHES
+from grappler.ops.traits import MERGES
+from grappler.rewrite.gates import BRANCHINGS, CONTROL_FLOW
 from grappler.schema.ops import registered_ops
 
 
@@ -51,7 +52,7 @@ def bypass(draft: Draft, candidates: Iterable[ir.Node]) -> None:
         tensor, *controls = resolved(first)
         controls += [name for other in others if is_control(other) for name in resolved(other)]
         # Waiting for a Switch is waiting for neither branch, and waiting for a fed node would make it run.
-        if node.name in awaited and (nodes[node_name(tensor)].op in SWITCHES or node_name(tensor) in fed):
+        if node.name in awaited and (nodes[node_name(tensor)].op in BRANCHINGS or node_name(tensor) in fed):
             continue
         # A control input of a Merge would hold for all its inputs, or for none.
         if controls and any(reader.op in MERGES for reader in node.outputs[0].consumers):

@@ -11,14 +11,13 @@ from grappler.functions.traversal import post_order
 from grappler.graph.catalog import RESULT_OP
 from grappler.graph.core import Edit, Graph, Tensor
 from grappler.graph.kinds import Kind
-from grappler.ops.traits import INPUTS, WHILES, op_set
+from grappler.ops.traits import INPUTS, SWITCHES, WHILES, op_set
 from grappler.schema import dtypes
 from grappler_core.flags import ARGUMENT
 
 MAX_ACTIVATIONS = 20_000
 MAX_NESTING = 64
 
-SWITCHES = op_set("Switch RefSwitch")
 SELECTS = op_set("Select SelectV2")
 CARRIERS = SWITCHES | op_set("Identity RefIdentity StopGradient Snapshot Enter RefEnter EnsureShape")
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from grappler.ops.traits import IFS, op_set
-from grappler.program.activations import SELECTS, SWITCHES, Value
+from grappler.ops.traits import IFS, MERGES, SWITCHES, op_set
+from grappler.program.activations import SELECTS, Value
 from grappler.schema import dtypes
 from grappler_core.flags import SWITCH
 
 MAX_STEPS = 100  # in working out one number
 
-MERGES = op_set("Merge RefMerge")
 CHOICES = MERGES | SELECTS | IFS
 
 _SAME_ELEMENTS = op_set("Reshape Squeeze ExpandDims BroadcastTo")

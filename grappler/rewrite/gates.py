@@ -2,12 +2,11 @@
 
 from typing import NamedTuple, TypeAlias
 
-from grappler.ops.traits import ENTERS, EXITS, op_set
+from grappler.ops.traits import ENTERS, EXITS, MERGES, SWITCHES, op_set
 from grappler.rewrite.views import Graph, Node, Tensor
 
-SWITCHES = op_set("Switch RefSwitch _SwitchN")
-MERGES = op_set("Merge RefMerge")
-CONTROL_FLOW = SWITCHES | MERGES | ENTERS | EXITS | op_set("NextIteration RefNextIteration LoopCond ControlTrigger")
+BRANCHINGS = SWITCHES | {"_SwitchN"}
+CONTROL_FLOW = BRANCHINGS | MERGES | ENTERS | EXITS | op_set("NextIteration RefNextIteration LoopCond ControlTrigger")
 
 
 class Branch(NamedTuple):
@@ -43,7 +42,7 @@ class Gates:
 
     def of_tensor(self, tensor: Tensor) -> GateSet:
         node = tensor.node
-        if node.op not in SWITCHES:
+        if node.op not in BRANCHINGS:
             return self._of_nodes[node]
         predicate = node.inputs[1]
         while predicate.node.op == "Identity":

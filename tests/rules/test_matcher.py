@@ -126,4 +126,5 @@ def test_more_matches_make_no_more_python_calls(answer, monkeypatch):
         return n_calls
 
     calls_for(10)  # imports, and compiles the pattern
+    calls_for(10)  # refills the caches of abstract classes, which an import may empty
     assert calls_for(10_000) <= calls_for(1_000)

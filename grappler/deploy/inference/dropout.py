@@ -7,9 +7,9 @@ from typing import NamedTuple
 from grappler.deploy.inference.reach import Reach
 from grappler.deploy.inference.surgery import Surgery
 from grappler.ops.groups import ADDS, DIVISIONS
-from grappler.ops.traits import IFS
+from grappler.ops.traits import IFS, SWITCHES
 from grappler.program import noise
-from grappler.program.activations import SWITCHES, Value
+from grappler.program.activations import Value
 from grappler.program.scalars import Scalars
 from grappler.schema import dtypes
 

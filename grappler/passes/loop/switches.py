@@ -3,15 +3,13 @@
 from collections import Counter
 
 from grappler.graph.core import Edit, Graph, Tensor
-from grappler.ops.traits import op_set
+from grappler.ops.traits import SWITCHES
 from grappler.passes.loop.deadness import Deadness, drop_unneeded
 from grappler.passes.loop.merges import MergeCutter, pass_on
 from grappler.rewrite.availability import has_op
 from grappler.rewrite.context import Context
 from grappler_core import ordering
 from grappler_core.flags import MERGE, ROLES
-
-SWITCHES = op_set("Switch RefSwitch")
 
 
 def remove_dead_branches(graph: Graph, context: Context) -> Graph:
