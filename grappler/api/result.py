@@ -124,10 +124,11 @@ class Result:
         if self._format is not None and self._format.container is Container.GRAPH_DEF and not is_bare:
             raise InputError(f"the model was optimized for the format {self._format}, and lacks what {format} needs")
         self._source.check_unchanged()
-        graphs = self._graphs
         if is_bare and (program := sole_program(self._programs)).is_frozen:
             with without_lowering(program.module):  # for converters, even if `optimize` was not told of the format
                 graphs = [program.module.chunks(SPLICE_BYTES)]
+        else:
+            graphs = self._graphs
         model = package(self._programs, graphs, format)
         for program in self._programs if model.is_saved_model else ():
             if program is not self._programs[0]:

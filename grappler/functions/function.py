@@ -1,7 +1,6 @@
 """One function of a library. Nothing of it is read until someone asks."""
 
 from collections import Counter
-from functools import cached_property
 
 from grappler import protos
 from grappler.functions.body import Body, Chunk, read_body, write_body
@@ -10,6 +9,7 @@ from grappler.graph.catalog import SIGNATURE_OPS, Catalog
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.schema.messages import Message, serialize
+from grappler_core.caching import cached_property
 from grappler_core.errors import StructureError
 from grappler_core.flags import ARGUMENT, EFFECT, PURE, RESULT
 from grappler_core.prototype import Prototype, attr_names, ops_of_nodes

@@ -1,7 +1,6 @@
 """The function library: what each call runs, what that does to state, and which functions are needed."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from grappler import protos
 from grappler.functions.body import Chunk
@@ -26,6 +25,7 @@ from grappler.ops.traits import FUNCTIONAL_OPS
 from grappler.schema import dtypes
 from grappler.schema.messages import Message, serialize
 from grappler_core.attrs import FunctionRef
+from grappler_core.caching import cached_property
 from grappler_core.errors import StructureError
 from grappler_core.flags import EFFECT, NAMED, OPAQUE, PURE, READS
 from grappler_core.prototype import index_library

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from grappler import protos
@@ -14,6 +13,7 @@ from grappler.graph.declared_shapes import nodes_declaring_more
 from grappler.graph.roles import inherent_roles
 from grappler.schema.fields import FIELDS, Use
 from grappler.schema.messages import Message, serialize
+from grappler_core.caching import cached_property
 from grappler_core.emit import emit
 from grappler_core.flags import OPAQUE
 from grappler_core.prototype import ops_of_nodes

@@ -1,7 +1,6 @@
 """A graph as numpy columns, for questions about all of its nodes at once."""
 
 from collections.abc import Callable, Container, Iterable
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler_core import queries
+from grappler_core.caching import cached_property
 
 Mask: TypeAlias = NDArray[np.bool_]  # a set of nodes, or of edges
 

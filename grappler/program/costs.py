@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +24,7 @@ from grappler.program.columns import Columns
 from grappler.program.survey import json_shape
 from grappler.schema import dtypes
 from grappler_core import queries
+from grappler_core.caching import cached_property
 from grappler_core.flags import ARGUMENT, CONST, NEXT_ITERATION
 
 N_HEAVIEST = 10

@@ -1,7 +1,6 @@
 """A graph as users read it. A node or a tensor is a view that is made on demand, and decodes only what is asked."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -16,6 +15,7 @@ from grappler.rewrite.expressions import Expression, Op
 from grappler.rewrite.values import DType, PlainShape, plain_shape, read_only, shown_attribute
 from grappler.schema.dtypes import Array
 from grappler_core import queries
+from grappler_core.caching import cached_property
 from grappler_core.flags import NEXT_ITERATION
 from grappler_core.prune import close_fanin
 

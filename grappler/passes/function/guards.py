@@ -1,7 +1,6 @@
 """The calls that must stay calls, lest the answers change or a user's mark be ignored."""
 
 from collections import Counter
-from functools import cached_property
 
 from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION, functions_run, is_call
@@ -11,6 +10,7 @@ from grappler.graph.core import Graph
 from grappler.graph.kinds import Kind
 from grappler.passes.function.templates import control_flow_objection
 from grappler.rewrite.context import Context
+from grappler_core.caching import cached_property
 
 
 class Guards:

@@ -1,7 +1,6 @@
 """Which of the calls that may be inlined are: the budgets that keep graphs small."""
 
 from collections import Counter
-from functools import cached_property
 
 from grappler.functions.body import Scope
 from grappler.functions.calls import USES_FUNCTION
@@ -12,6 +11,7 @@ from grappler.graph.kinds import Kind
 from grappler.passes.function.guards import Guards
 from grappler.passes.function.templates import make_stamp
 from grappler.rewrite.context import Context
+from grappler_core.caching import cached_property
 from grappler_core.flags import FED, OPAQUE
 from grappler_core.stamp import Stamp
 
