@@ -63,6 +63,29 @@ def test_memory_of_freezing_1_gib(benchmark, tmp_path):
     benchmark.extra_info.update(seconds=seconds, peak_mib=peak)
 
 
+def test_memory_of_serving_3_gib(benchmark, tmp_path):
+    """Each of its weights has 64 MiB, and is stored transposed."""
+    module, x = tf.Module(), tf.ones([2, 4096])
+    module.layers = [tf.Variable(tf.random.stateless_uniform((4096, 4096), (n, 0), -0.04, 0.04)) for n in range(48)]
+
+    @tf.function(input_signature=[tf.TensorSpec([2, 4096])])
+    def predict(x):
+        for weights in module.layers:
+            x = tf.nn.relu(tf.matmul(x, weights, transpose_b=True))
+        return {"y": x}
+
+    tf.saved_model.save(module, tmp_path / "in", predict)
+    expected = predict(x)["y"].numpy()
+    for weights in module.layers:  # or the result would be in memory beside them
+        tf.raw_ops.DestroyResourceOp(resource=weights.handle)
+    arguments = ("optimize", tmp_path / "in", "-o", tmp_path / "out", "--target", "serving")
+    seconds, peak = benchmark.pedantic(run_command, arguments)
+    benchmark.extra_info.update(seconds=seconds, peak_mib=peak)
+    got = tf.saved_model.load(tmp_path / "out").signatures["serving_default"](x)["y"]
+    np.testing.assert_allclose(got, expected, atol=1e-4 * expected.max())
+    assert peak < 100 + 3 * 64
+
+
 @pytest.fixture(scope="module")
 def mobilenet(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mobilenet")

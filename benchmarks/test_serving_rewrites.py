@@ -88,8 +88,8 @@ ROWS = {
     "make_depthwise": ((1, 24, 24, 96), convolution(96, 7, is_compiled=False)),
     "select_rows_early/logits": ((1, 16, 384), lambda x: dense(x, 8000)[:, -1]),
     "select_rows_early/encoder": ((1, 32, 384), lambda x: encoder_layer(x)[:, 0]),
-    "store_weights_transposed": ((16, 384), lambda x: tf.matmul(x, weights(8000, 384), transpose_b=True)),
-    "multiply_tied_weights_from_the_left": ((16, 8), tied(lambda x, table: tf.matmul(x, table, transpose_b=True))),
+    "store_weights_transposed": ((1, 16, 384), lambda x: tf.matmul(x, weights(8000, 384), transpose_b=True)),
+    "multiply_tied_weights_from_the_left": ((1, 16, 8), tied(lambda x, table: tf.matmul(x, table, transpose_b=True))),
     "drop_batch_of_one": ((1, 16, 8), tied(lambda x, table: tf.matmul(x, tf.stack([table]), transpose_b=True))),
     "store_tied_weights_twice": ((16, 8), tied(lambda x, table: x @ tf.transpose(table))),
     "store_einsum_weights_in_order": ((1, 16, 384), lambda x: tf.einsum("btd,ndh->btnh", x, weights(24, 384, 64))),
@@ -119,12 +119,15 @@ MIN_VARIABLE_BYTES = 256 << 10
 def passes_without(rule):
     from grappler.rewrite.rule_set import RuleSet
     from grappler.rewrite.runner import RulePass
-    from grappler.targets.serving.layers import PASSES, RULES
+    from grappler.targets.serving.layers import PASSES
 
-    others = RuleSet(RULES.name)
-    others._rules = [other for other in RULES._rules if other.name != rule]
+    def thinned(rules):
+        others = RuleSet(rules.name)
+        others._rules = [other for other in rules._rules if other.name != rule]
+        return RulePass(others)
+
     whole_pass = "grouped_convolutions" if rule in ("inline_compiled_convolution", "make_depthwise") else rule
-    return [RulePass(others) if each.name == RULES.name else each for each in PASSES if each.name != whole_pass]
+    return [thinned(p.rule_set) if isinstance(p, RulePass) else p for p in PASSES if p.name != whole_pass]
 
 
 def write_pair(row, folder):

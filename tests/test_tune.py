@@ -10,7 +10,7 @@ from grappler.api import tuning
 from grappler.errors import InputError, MismatchError
 from grappler.reports.page import render_report
 from grappler.targets.serving.loops import LoopPass
-from grappler.targets.serving.loops.variants import VARIANTS
+from grappler.targets.serving.variants import VARIANTS
 from grappler.timing.figures import Seconds, Timing
 from grappler.timing.workers import WorkerFailure
 from support.cli import run_cli
@@ -102,7 +102,7 @@ class WrongPass(LoopPass):
 
 
 def test_a_wrong_one_loses_however_fast(recurrent, clock, monkeypatch):
-    wrong = VARIANTS[0]._replace(name="wrong", loop_pass=WrongPass())
+    wrong = VARIANTS[0]._replace(name="wrong", changed_pass=WrongPass())
     clock["wrong"] = 0.1
     monkeypatch.setattr(tuning, "VARIANTS", [VARIANTS[0], wrong])
     report = grappler.optimize(recurrent, target="serving", tune=True).report
@@ -126,6 +126,15 @@ def test_with_a_real_clock(recurrent, monkeypatch, tmp_path):
     assert all(row["latency_seconds"] > 0 for row in result.report["tuning"]["candidates"])
     result.save(tmp_path / "out")
     assert_close_in_both_loaders(recurrent, tmp_path / "out")
+
+
+@pytest.mark.parametrize(("latency", "is_transposed"), [(0.5, False), (2, True)])
+def test_a_doubtful_rewrite_is_made_if_it_wins(clock, tmp_path, latency, is_transposed):
+    model = save(tmp_path, lambda x, _: tf.matmul(x[:, 0], noise(1024, 4), transpose_b=True))
+    clock["all_doubtful_layers"] = latency
+    tuned = grappler.optimize(model, target="serving", tune=True)
+    assert list(outcomes(tuned.report)) == ["default", "all_doubtful_layers"]
+    assert any(constant["shape"] == [1024, 4] for constant in tuned.report["largest_constants"]) == is_transposed
 
 
 def test_nothing_to_tune_without_loops(tmp_path):

@@ -19,7 +19,7 @@ from grappler.ops.traits import WHILES
 from grappler.passes.driver import Plan
 from grappler.rewrite.trace import Progress
 from grappler.targets.serving.loops import LoopPass
-from grappler.targets.serving.loops.variants import VARIANTS, Variant
+from grappler.targets.serving.variants import VARIANTS, Variant
 from grappler.timing.figures import Timing
 from grappler.timing.jobs import Job
 from grappler.timing.race import race
@@ -37,7 +37,8 @@ def tune(
     require_tensorflow()  # if it is missing, say so before any work
     if isinstance(model, str) and model == "-":
         model = sys.stdin.buffer.read()  # each candidate starts from it
-    candidates = _distinct_results(plan, partial(optimize, model))
+    search = _Search(plan, partial(optimize, model))
+    candidates = search.distinct_results()
     chosen, best = next(candidates)
     progress("running both models in TensorFlow")
     verifications = {chosen.name: verify_result(model, best, options)}
@@ -55,8 +56,9 @@ def tune(
             tournament = tournament or Tournament(stage.job(chosen, best), timed)
             if tournament.challenge(stage.job(variant, result), partial(verify, variant, result)):
                 chosen, best = variant, result
+                search.adopt(variant)
     if tournament is None:
-        best._source.notes.append("there was nothing to tune: only loops are treated in more than one way")
+        best._source.notes.append("there was nothing to tune: each candidate comes out the same")
         best._tuning = {"chosen": chosen.name, "inputs": {}, "candidates": []}
     else:
         best._source.notes += [chosen.caveat] if chosen.caveat else []
@@ -65,20 +67,33 @@ def tune(
     return best
 
 
-def _distinct_results(plan: Plan, optimize: Callable[[Plan], Result]) -> Iterator[tuple[Variant, Result]]:
-    """A variant that changes nothing in this model is left out."""
-    seen = set[bytes]()
-    for variant in VARIANTS:
-        passes = [variant.loop_pass if isinstance(entry, LoopPass) else entry for entry in plan.passes]
-        result, digest = optimize(replace(plan, passes=tuple(passes))), hashlib.sha256()
-        for chunks in result._graphs:
-            for chunk in chunks:
-                digest.update(chunk)
-        if digest.digest() not in seen:
-            seen.add(digest.digest())
-            yield variant, result
-        if not any(WHILES & program.module.count_ops_read().keys() for program in result._programs):
-            return
+class _Search:
+    """Makes the candidates one by one, each from the plan of the best so far."""
+
+    def __init__(self, plan: Plan, optimize: Callable[[Plan], Result]) -> None:
+        self._plan, self._optimize = plan, optimize
+
+    def adopt(self, variant: Variant) -> None:
+        self._plan = self._plan_with(variant)
+
+    def distinct_results(self) -> Iterator[tuple[Variant, Result]]:
+        """A variant that changes nothing in this model is left out."""
+        seen, has_loops = set[bytes](), True
+        for variant in VARIANTS:
+            if isinstance(variant.changed_pass, LoopPass) and not has_loops:
+                continue
+            result, digest = self._optimize(self._plan_with(variant)), hashlib.sha256()
+            has_loops = any(WHILES & program.module.count_ops_read().keys() for program in result._programs)
+            for chunks in result._graphs:
+                for chunk in chunks:
+                    digest.update(chunk)
+            if digest.digest() not in seen:
+                seen.add(digest.digest())
+                yield variant, result
+
+    def _plan_with(self, variant: Variant) -> Plan:
+        changed = variant.changed_pass
+        return replace(self._plan, passes=tuple(changed if p.name == changed.name else p for p in self._plan.passes))
 
 
 class _Stage:

@@ -147,6 +147,7 @@ CASES = {
             lambda m: m.input("b", "t", 4) @ weights(4, 4),
             lambda m: tf.matmul(m.input("b", 128, "t"), WIDE, transpose_a=True),
             lambda m: m.input(2, "t", 128) @ weights(2, 128, 128),
+            lambda m: tf.matmul(m.input("b", 1, 128), WIDE, transpose_b=True),
             lambda m: tf.einsum("abc,cd->bad", m.input("b", "t", 128), WIDE),
             lambda m: tf.einsum("adc,cd->ad", m.input("b", 128, 128), WIDE),
             lambda m: tf.einsum("abc,cd->abc", m.input("b", "t", 128), WIDE),
@@ -204,7 +205,11 @@ CASES = {
     ),
     "write_out_layer_norm": (
         [fused_layer_norm, lambda m: fused_layer_norm(m, length=3)],
-        [lambda m: fused_layer_norm(m, width=8), lambda m: fused_layer_norm(m, scale=2.0)],
+        [
+            lambda m: fused_layer_norm(m, width=8),
+            lambda m: fused_layer_norm(m, scale=2.0),
+            lambda m: fused_layer_norm(m, length=256),
+        ],
     ),
     "broadcast_colors_by_lines": (
         [lambda m: (m.input("b", 32, 34, 3) - weights(1, 1, 1, 3)) / weights(3)],
@@ -218,14 +223,17 @@ CASES = {
     ),
     "store_weights_transposed": (
         [
-            lambda m: tf.matmul(m.input("b", 128), WIDE, transpose_b=True),
-            lambda m: tf.matmul(m.input(128, "b"), WIDE, transpose_a=True, transpose_b=True),
+            lambda m: tf.matmul(tf.reshape(m.input("b", "t", 128), [-1, 128]), WIDE, transpose_b=True),
+            lambda m: tf.matmul(m.input("b", "t", 128), WIDE, transpose_b=True),
+            lambda m: tf.matmul(m.input(128, 9), WIDE, transpose_a=True, transpose_b=True),
             lambda m: tf.matmul(m.input(2, "t", 128), weights(2, 32, 128), transpose_b=True),
             lambda m: bias_add(tf.matmul(m.input(1, 128), WIDE, transpose_b=True), weights(128)),
-            lambda m: [tf.matmul(m.input("b", 128), WIDE, transpose_b=True) for _ in range(2)],
+            lambda m: [tf.matmul(m.input(9, 128), WIDE, transpose_b=True) for _ in range(2)],
         ],
         [
             lambda m: tf.matmul(m.input(1, 128), WIDE, transpose_b=True),
+            lambda m: tf.matmul(m.input("b", 128), WIDE, transpose_b=True),
+            lambda m: tf.matmul(tf.reshape(m.input("b", 1, 128), [-1, 128]), WIDE, transpose_b=True),
             lambda m: tf.matmul(m.input("b", 4), weights(4, 4), transpose_b=True),
             lambda m: tied(m, lambda x, table: tf.matmul(x, table, transpose_b=True)),
         ],
@@ -233,9 +241,13 @@ CASES = {
     "multiply_tied_weights_from_the_left": (
         [
             lambda m: tied(m, lambda x, table: tf.matmul(x, table, transpose_b=True)),
-            lambda m: tied(m, lambda x, table: [x, tf.matmul(m.input(64, "b"), table, True, True)]),
+            lambda m: tied(m, lambda x, table: [x, tf.matmul(m.input(64, 9), table, True, True)]),
         ],
-        [lambda m: tf.matmul(m.input(1, 128), WIDE, transpose_b=True)],
+        [
+            lambda m: tf.matmul(m.input(9, 128), WIDE, transpose_b=True),
+            lambda m: tied(m, lambda x, table: [x, tf.matmul(m.input(2, 64), table, transpose_b=True)]),
+            lambda m: tied(m, lambda x, table: [x, tf.matmul(m.input("b", 64), table, transpose_b=True)]),
+        ],
     ),
     "store_einsum_weights_in_order": (
         [
@@ -314,7 +326,7 @@ def test_rule(rule, build, fires):
 
 
 def test_shared_weights_are_stored_once():
-    optimized = compare(lambda m: [tf.matmul(m.input("b", 128), WIDE, transpose_b=True) for _ in range(3)])
+    optimized = compare(lambda m: [tf.matmul(m.input(9, 128), WIDE, transpose_b=True) for _ in range(3)])
     assert optimized.ops == {"Placeholder": 3, "Const": 1, "MatMul": 3, "Identity": 3}
 
 

@@ -4,6 +4,7 @@ from grappler.passes.table import Runnable
 from grappler.rewrite.runner import RulePass
 from grappler.targets.serving.layers import (  # noqa: F401  (importing a family registers its rules)
     dense,
+    doubtful,
     features,
     images,
     norms,
@@ -14,4 +15,10 @@ from grappler.targets.serving.layers.table import RULES
 from grappler.targets.serving.layers.transposes import StoreTiedWeightsTwice
 
 # The rules go before the slices, which would come to stand inside their patterns.
-PASSES: tuple[Runnable, ...] = (GroupedConvolutions(), RulePass(RULES), SelectRowsEarly(), StoreTiedWeightsTwice())
+PASSES: tuple[Runnable, ...] = (
+    GroupedConvolutions(),
+    RulePass(RULES),
+    doubtful.BY_SHAPE,
+    SelectRowsEarly(),
+    StoreTiedWeightsTwice(),
+)

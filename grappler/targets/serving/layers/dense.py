@@ -24,6 +24,8 @@ def _flattened(x_shape: PlainShape, y_shape: PlainShape, is_transposed: bool = F
         return Decline("its weights are few, or their number is unknown")
     if x_shape[-1] != n_inputs:  # or the Reshape might hide a mismatch
         return Decline("the size of its input's last axis is unknown")
+    if is_transposed and x_shape[-2] == 1:
+        return Decline("with transposed weights, a few single rows are faster one by one")
     leading = op.Slice(op.Shape(x), [0], [len(x_shape) - 1])
     product = op.MatMul(op.Reshape(x, [-1, n_inputs]), y, transpose_b=is_transposed)
     return op.Reshape(product, op.ConcatV2([leading, [n_outputs]], 0))

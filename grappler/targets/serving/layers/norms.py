@@ -7,7 +7,7 @@ for oneDNN's layer norm, which it would run with an epsilon of 0.001, whatever t
 from grappler.rewrite.language import Decline, any_of, constants, dtype, op, shared, tensors
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.values import PlainShape
-from grappler.schema.dtypes import FLOAT, Array
+from grappler.schema.dtypes import Array
 from grappler.targets.serving.layers.table import RULES, WIDE_FLOATS, x, y
 
 axes, small, sizes = constants("axes small sizes")
@@ -37,9 +37,9 @@ by_channel = any_of(
         for norm in (op.FusedBatchNorm, op.FusedBatchNormV2, op.FusedBatchNormV3)
     )
 )
+FUSED_LAYER_NORM = op.Reshape(by_channel, y)
 
 
-@RULES.rule(op.Reshape(by_channel, y), where=dtype(x, FLOAT))
 def write_out_layer_norm(sizes: Array, epsilon: float, x_shape: PlainShape) -> Answer:
     """That kernel transposes its input twice."""
     if not x_shape or sizes.shape != (4,) or (sizes[0], *sizes[2:]) != (1, x_shape[-1], 1):

@@ -1,7 +1,7 @@
 """Weights in the order in which a product reads them. With them transposed, its kernel is several times slower."""
 
 from grappler.graph.core import Graph
-from grappler.ops.groups import BIAS_ADDS, PRODUCTS
+from grappler.ops.groups import PRODUCTS
 from grappler.rewrite.context import Context
 from grappler.rewrite.language import Decline, op
 from grappler.rewrite.rule_set import Answer
@@ -25,7 +25,6 @@ def _transposes(node: Node, weights: Tensor) -> bool:
     return is_product or node.op == "Transpose"
 
 
-@RULES.visit(op.MatMul, op.BatchMatMul, op.BatchMatMulV2, reading=[op.Const])
 def store_weights_transposed(node: Node) -> Answer:
     """Constant folding then computes the Transpose."""
     (x, weights), flag = node.inputs, _FLAGS[node.op]
@@ -33,16 +32,11 @@ def store_weights_transposed(node: Node) -> Answer:
         return None
     if not all(_transposes(reader, weights) for reader in weights.consumers):
         return Decline("its weights are also read as they are")
-    result = node.outputs[0]
-    has_one_row = result.shape is not None and result.shape[-2] == 1
-    if has_one_row and not any(reader.op in BIAS_ADDS for reader in result.consumers):  # which would be fused
-        return Decline("for a single row, this is the faster order")
     other_flag = "transpose_a" if node.op == "MatMul" else "adj_x"
     stored = op.Transpose(weights, [*range(rank - 2), rank - 1, rank - 2])
     return getattr(op, node.op)(x, stored, **{other_flag: node.attrs[other_flag]})
 
 
-@RULES.visit(op.MatMul, reading=[op.Const], priority=-1)
 def multiply_tied_weights_from_the_left(node: Node) -> Answer:
     """x @ w.T => (w @ x.T).T, for an output layer that is also the embedding. It needs no second copy of that."""
     x, weights = node.inputs
