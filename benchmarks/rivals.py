@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import grappler
 from grappler.graph.names import tensor_name
+from grappler.targets.onnx import OPSET
 from grappler.timing.jobs import SessionJob
 from grappler.timing.workers import WorkerFailure, started_worker
 
@@ -61,38 +63,21 @@ def frozen_job(model, fetch, inputs, folder):
 
 
 def convert(model, folder, fetch):
-    """Writes `converted.onnx`."""
+    """Writes `converted.onnx`. `--target onnx` goes first: tf2onnx's own freeze takes twenty times a model's size."""
     import onnx
     import tensorflow as tf
     import tf2onnx
 
-    if model.is_dir():
-        graph_def, inputs, fetch = tf2onnx.tf_loader.from_saved_model(str(model), None, None, "serve", [SIGNATURE])
-    else:
-        graph_def = tf.compat.v1.GraphDef.FromString(model.read_bytes())
-        inputs = [f"{node.name}:0" for node in graph_def.node if node.op == "Placeholder"]
+    result = grappler.optimize(model, target="onnx", **({"fetch": fetch} if fetch else {"signature": SIGNATURE}))
     with tf.Graph().as_default() as graph:
-        tf.import_graph_def(graph_def, name="")
-    ends = {"input_names": inputs, "output_names": fetch}
-    translated = tf2onnx.tfonnx.process_tf_graph(graph, continue_on_error=True, opset=17, **ends)
+        tf.import_graph_def(result.to_graph_def(tf.compat.v1.GraphDef), name="")
+    inputs = [node.outputs[0].name for node in graph.get_operations() if node.type == "Placeholder"]
+    outputs = fetch or [*result.report["outputs"].values()]
+    translated = tf2onnx.tfonnx.process_tf_graph(graph, opset=OPSET, input_names=inputs, output_names=outputs)
     # Each of tf2onnx's optimizers leaves a copy of the weights in memory. ONNX Runtime has its own.
-    if graph_def.ByteSize() <= MAX_OPTIMIZED_BYTES:
+    if result.report["bytes_after"] <= MAX_OPTIMIZED_BYTES:
         translated = tf2onnx.optimizer.optimize_graph(translated)
-    converted = translated.make_model(model.name)
-    _spell_out_erfc(converted.graph)
-    onnx.save(converted, folder / "converted.onnx")
-
-
-def _spell_out_erfc(graph):
-    """Exact GELU has an Erfc, which tf2onnx leaves in although ONNX lacks it. It is 1 - Erf."""
-    from onnx.helper import make_node
-
-    for index, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "Erfc":
-            one, erf = f"{node.name}/one", f"{node.name}/erf"
-            graph.node.insert(index, make_node("Constant", [], [one], value_float=1.0))
-            graph.node.insert(index, make_node("Erf", node.input, [erf]))
-            node.CopyFrom(make_node("Sub", [one, erf], list(node.output)))
+    onnx.save(translated.make_model(model.name), folder / "converted.onnx")
 
 
 def onnx_job(model, fetch, inputs, folder):
