@@ -4,6 +4,7 @@ import time
 from functools import partial
 from typing import Any
 
+from grappler.api.collector import full_collections_postponed
 from grappler.api.loading import load_programs, resolve
 from grappler.api.options import VERIFY_OPTIONS, Options
 from grappler.api.result import Result
@@ -46,6 +47,7 @@ def run(model: Any, given: Options, progress: Progress = lambda _: None) -> Resu
     return result
 
 
+@full_collections_postponed()
 def _optimize(model: Any, plan: Plan, given: Options, options: Options, notes: list[str], progress: Progress) -> Result:
     start = time.perf_counter()
     programs = load_programs(model, given, plan)
