@@ -142,7 +142,7 @@ def _place_weights(program: Program, options: Options, context: Context) -> None
 
 def _asks_for_more(options: Options) -> bool:
     """Whether the user wants some change, and would not have it undone for the sake of size."""
-    return options.for_graph_def or _other_options(options) != _other_options(Options)
+    return options.for_graph_def or _other_options(options) != _other_options(Options())
 
 
 def _run_passes(program: Program, plan: Plan, context: Context) -> None:
