@@ -8,7 +8,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("GRAPPLER_CHECKED") == "1"
-COMPILER_FLAGS = [] if sys.platform == "win32" else ["-std=c++17", "-g0", "-fno-plt", "-O1" if CHECKED else "-O3"]
+GNU_FLAGS = ["-std=c++17", "-g0", "-fno-plt", "-O1" if CHECKED else "-O3"]
+COMPILER_FLAGS = ["/std:c++17"] if sys.platform == "win32" else GNU_FLAGS
 BUILD_FOLDER = "build/checked" if CHECKED else "build/release"
 
 extensions = [

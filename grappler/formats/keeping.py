@@ -42,7 +42,7 @@ def _others(folder: Path, disposable: Collection[Path]) -> Iterator[Path]:
         for path in sorted(parent.iterdir()):
             relative = path.relative_to(folder)
             if _is_folder(path):
-                if path.is_mount():  # removing the old folder would empty it
+                if os.path.ismount(path):  # removing the old folder would empty it
                     raise InputError(f"{folder} is never replaced, since another file system is mounted at {path}")
                 queue.append(path)
             if not (folders.is_part_of_model(relative) or relative in disposable):

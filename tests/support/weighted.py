@@ -1,10 +1,8 @@
 """Small models with a variable, as TensorFlow saves them, and the means to see what became of their folders."""
 
-import shutil
 import stat
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 import grappler
@@ -12,23 +10,6 @@ from support.graphs import v1
 
 SHARD = "variables/variables.data-00000-of-00001"
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
-
-
-@pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("exported")
-    (words := folder / "words.txt").write_text("a b")
-    module = tf.Module()
-    module.w, module.words = tf.Variable(3.0), tf.saved_model.Asset(str(words))
-    module.f = tf.function(lambda x: x * module.w, input_signature=[tf.TensorSpec([])])
-    tf.saved_model.save(module, str(folder / "model"), signatures=module.f)
-    return folder / "model"
-
-
-@pytest.fixture
-def saved(exported, tmp_path):
-    """A SavedModel of f(x) = 3x, with an asset."""
-    return shutil.copytree(exported, tmp_path / "model")
 
 
 def assert_triples(folder):
