@@ -19,9 +19,9 @@ from grappler.targets.table import target_named
 def optimize(model: Any, **options: Any) -> Result:
     """Optimize a model, which is left as it is.
 
-    `model` is a path, a serialized GraphDef, a GraphDef or MetaGraphDef (ours or TensorFlow's), a GrapplerItem, or what
-    `load` gave. The options are those of the command line, with `_` for `-`; docs/reference.md lists them. Raises
-    GrapplerError.
+    `model` is a path or URL, a serialized GraphDef, a GraphDef or MetaGraphDef (ours or TensorFlow's), a GrapplerItem,
+    or what `load` gave. The options are those of the command line, with `_` for `-`; docs/reference.md lists them.
+    Raises GrapplerError.
     """
     return run(model, Options.of(options))
 
