@@ -48,7 +48,7 @@ def locate_packed_model(data: memoryview, label: str, notes: list[str]) -> tuple
     """Likewise for an archive that came through a pipe, or as bytes."""
     from grappler.formats.unpacking import unpack
 
-    copy = unpack(io.BytesIO(data), label)
+    copy = shared(object(), lambda: unpack(io.BytesIO(data), label))  # never shared, but kept as long as the others
     with copy.filling():
         return _graph_in_archive(copy.root, copy, notes) if copy.root.is_dir() else copy.root, copy
 

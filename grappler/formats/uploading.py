@@ -70,11 +70,13 @@ def _graph_last(path: Path) -> tuple[bool, Path]:
 
 
 def _replace(target: Url, uploads: dict[Url, Path], obsolete: list[Url]) -> None:
-    """Each in its order. Staged files are known by number, so that nothing takes their folder for a model."""
+    """Each in its order. The last is staged under another name, so that nothing takes that folder for a model."""
     staging, is_resumed = _staging_of(target), was_interrupted(target)
+    *companions, last = uploads
+    staged = {url: staging / relative_to(url, target) for url in companions} | {last: staging / f"{last.name}.partial"}
     try:
-        for number, file in enumerate(uploads.values()):
-            (staging / str(number)).upload(file)
+        for url, file in uploads.items():
+            staged[url].upload(file)
     except BaseException:
         if not is_resumed:
             with suppress(InputError):  # the store may be out of reach
@@ -83,8 +85,10 @@ def _replace(target: Url, uploads: dict[Url, Path], obsolete: list[Url]) -> None
     try:
         for url in obsolete:
             url.unlink()
-        for number, url in enumerate(uploads):
-            url.take(staging / str(number))
+        for url in uploads:
+            url.take(staged[url])
     except InputError as error:
-        raise UnfinishedError(f"{error}; {target} may be unfinished, so write it again") from error
+        raise UnfinishedError(
+            f"{error}; {target} may be unfinished, with the rest of its files in {staging}"
+        ) from error
     staging.remove_folder()

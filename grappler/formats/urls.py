@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from grappler.errors import InputError
 
+MAX_SILENT_SECONDS = 60  # of a web server
+
 _FORM = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
 _PASSWORD = re.compile(r":[^:/]*@")
 _WEB = ("http", "https")
@@ -197,13 +199,21 @@ class Url:
         except ImportError:
             raise InputError(f"{self} is a URL, which needs fsspec: pip install 'tf-grappler[remote]'") from None
         try:
-            store, path = url_to_fs(self.address)
+            store, path = url_to_fs(self.address, **(_web_settings() if self.is_on_the_web else {}))
             store.invalidate_cache()  # other processes write there too
             yield store, path
         except (InputError, MemoryError):
             raise
         except Exception as error:  # each store has errors of its own
             raise InputError(f"cannot {verb} {self}: {_cause(error)}") from error
+
+
+def _web_settings() -> dict[str, Any]:
+    """By default aiohttp ignores the proxy's variables, and ends any download after five minutes."""
+    from aiohttp import ClientTimeout
+
+    patience = ClientTimeout(total=None, sock_connect=MAX_SILENT_SECONDS, sock_read=MAX_SILENT_SECONDS)
+    return {"client_kwargs": {"trust_env": True, "timeout": patience}}
 
 
 def _cause(error: Exception) -> str:

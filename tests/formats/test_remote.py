@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import threading
 import uuid
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import grappler
+from grappler.formats import urls
 from support.batches import PRUNE, models_in, small_graph, statuses, write, write_model
 from support.cli import run_cli
 from support.places import Bucket, files_in, running_s3, serving, tar_of, zip_of
@@ -153,6 +155,8 @@ def test_wherever_an_upload_fails_a_graph_means_a_whole_model_and_a_rerun_ends_i
             result.save(f"{bucket.url}/out")
         seen.append(files := bucket.files("out/"))
         assert files in (old, new) or not any(key.startswith("saved_model") for key in files)
+        staged = {key.removesuffix(".partial"): data for key, data in bucket.files(".out.partial/").items()}
+        assert files == old or (files | staged).items() >= new.items()  # one of the two can always be had
         s3.refuses = lambda request: False
         result.save(f"{bucket.url}/out")
         assert bucket.files() == {f"out/{key}": data for key, data in new.items()}
@@ -220,6 +224,21 @@ def test_downloads_from_the_web_keep_their_signature_out_of_reports():
         for status in ("ok", "skipped"):
             records = grappler.optimize_batch(f"{address}/a.pb?key=secret", "out", fetch="out")
             assert statuses(records) == [status] and "secret" not in Path("out/summary.jsonl").read_text()
+
+
+def test_a_web_server_that_falls_silent_is_given_up(monkeypatch):
+    monkeypatch.setattr(urls, "MAX_SILENT_SECONDS", 0.2)
+    is_over = threading.Event()
+
+    def site(environ, respond):
+        is_over.wait()
+        respond("200 OK", [])
+        return []
+
+    with serving(site) as address:
+        finished = run_cli("inspect", f"{address}/a.pb")
+        is_over.set()
+    assert finished.status == 2 and f"cannot reach {address}/a.pb: Timeout" in finished.stderr
 
 
 @pytest.fixture
