@@ -3,7 +3,6 @@ from typing import TypeAlias, final
 
 _Row: TypeAlias = tuple[int | Symbol | None, ...] | None
 
-@final
 class Symbol: ...
 
 @final

@@ -3,7 +3,6 @@
 cimport cython
 
 
-@cython.final
 cdef class Symbol:
     """The unknown size of one dimension, so never negative. The same Symbol is the same size."""
 

@@ -9,7 +9,10 @@ from libcpp.vector cimport vector
 
 from grappler_core.builder cimport Builder, add_input, add_node
 from grappler_core.catalog cimport Payload
-from grappler_core.flags cimport COMMUTATIVE, FED, FETCHABLE, FRAME_EDGE, INTACT, MERGE, NAMED, OPAQUE, PURE
+from grappler_core.flags cimport (
+    COMMUTATIVE, DIRECT_CALL, EFFECT, FED, FETCHABLE, FRAME_EDGE, INTACT, MERGE, NAMED, NAMES_FUNCTION, OPAQUE, PURE,
+    READS, REF_OUTPUT,
+)
 from grappler_core.graph cimport Graph, first_control
 from grappler_core.table cimport Arena, Table
 from grappler_core.types cimport edge_t, flags_t, node_t, span_of
@@ -37,7 +40,7 @@ cdef class _Numberer:
         self.table.reserve(self.graph.n_nodes)
         for node in range(self.graph.n_nodes):
             self.leaders[node] = node
-            if self.graph.node_flags[node] & (PURE | FRAME_EDGE | MERGE | NAMED | FED | OPAQUE) != PURE:
+            if not self._may_merge(node):
                 continue
             self._describe(node)
             number = self.table.intern(span_of(self.key.data(), self.key.size() * sizeof(int64_t)))
@@ -45,6 +48,18 @@ cdef class _Numberer:
                 self.first_by_key.push_back(node)
             self.leaders[node] = self.first_by_key[number]
         return 0
+
+    cdef inline bint _may_merge(self, node_t node) noexcept nogil:
+        cdef flags_t flags = self.graph.node_flags[node]
+        cdef edge_t edge
+        if flags & (FRAME_EDGE | NAMED | FED | OPAQUE):
+            return False
+        if flags & MERGE:
+            for edge in range(self.graph.indptr[node], self.graph.indptr[node + 1]):
+                if self.graph.node_flags[self.graph.producers[edge]] & FRAME_EDGE:  # it may head a loop
+                    return False
+        # Two reads that wait for the same nodes may run at the same moment, so no write is sure to come between them.
+        return flags & PURE or flags & (READS | EFFECT | REF_OUTPUT | NAMES_FUNCTION | DIRECT_CALL) == READS
 
     cdef int _describe(self, node_t node) except -1 nogil:
         cdef Payload* payload = &self.graph.catalog.payloads[self.graph.payloads[node]]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import TypeAlias, cast
 
+from grappler.ops.derived_sizes import broadcast_of
 from grappler.ops.facts import Dim, NotModelled, Shape
 
 Dims: TypeAlias = tuple[Dim, ...]  # a Shape of known rank
@@ -56,8 +57,9 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
-    # Either of two unknown sizes may be the 1 that gives way to the other.
-    return merge_dim(a, b) if isinstance(a, int) or isinstance(b, int) else None
+    if isinstance(a, int) or isinstance(b, int):
+        return merge_dim(a, b)
+    return None if a is None or b is None else broadcast_of(a, b)  # either may be the 1 that gives way
 
 
 def merge_dim(a: Dim, b: Dim) -> Dim:

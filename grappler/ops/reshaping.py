@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from grappler.ops.derived_sizes import scaled
 from grappler.ops.dims import (
     Dims,
     as_dim,
@@ -30,7 +31,7 @@ from grappler.ops.elements import (
     rearranged,
     spread,
 )
-from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, NotModelled, Shape
+from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, NotModelled, Shape, Symbol
 from grappler.ops.operands import (
     ANY,
     MAX_BROADCAST_RANK,
@@ -84,7 +85,11 @@ def _missing_size(source: Dims, others: Dims) -> Dim:
         else:
             return None
     dividend = product([dim for dim in source if isinstance(dim, int)])
-    if not divisor or not isinstance(dividend, int) or dividend % divisor:
+    if not divisor or not isinstance(dividend, int):
+        return None
+    if dividend and n_unknown == len(unknown) == 1 and isinstance(unknown[0], Symbol):
+        return scaled(unknown[0], dividend, divisor)
+    if dividend % divisor:
         return None
     if len(unknown) < n_unknown and (unknown or not dividend):  # (s, t) to (s, -1) is (0, 1) when s = t = 0
         return None

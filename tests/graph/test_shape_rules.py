@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from grappler.ops.derived_sizes import Broadcast, Multiple
 from grappler.ops.facts import MAX_TRACKED_ELEMENTS, UNKNOWN, Fact, Symbol
 from grappler.ops.families import SHAPE_RULES, evaluate, infer
 from support.op_calls import Call, Output, apply, as_array, attrs_of, plain
@@ -59,13 +60,18 @@ class Blur(random.Random):
         return Fact(tuple(map(self.value, array.shape)))
 
     def allows(self, claimed, actual):
-        sizes = {symbol: size for (size, _), symbol in self.symbols.items()}
         return claimed is None or (
             len(claimed) == len(actual)
-            and all(
-                claim is None or sizes.get(claim, claim) == truth for claim, truth in zip(claimed, actual, strict=True)
-            )
+            and all(claim is None or self.size_of(claim) == truth for claim, truth in zip(claimed, actual, strict=True))
         )
+
+    def size_of(self, claim):
+        if isinstance(claim, Multiple):
+            return claim.factor * self.size_of(claim.unit)
+        if isinstance(claim, Broadcast):
+            (size,) = set(map(self.size_of, claim.members)) - {1} or {1}
+            return size
+        return {symbol: size for (size, _), symbol in self.symbols.items()}.get(claim, claim)
 
     def assert_true_of(self, facts, arrays, case):
         assert len(facts) <= len(arrays), case

@@ -5,12 +5,14 @@ import tracemalloc
 
 import pytest
 
+from grappler.ops.derived_sizes import Broadcast, Multiple
 from grappler.ops.dims import broadcast, is_known, n_elements, same_shape
 from grappler.ops.facts import SCALAR, Fact, NotModelled, Symbol
 from grappler.ops.families import SHAPE_RULES
 from grappler.schema.dtypes import BOOL, FLOAT, INT32, INT64
 
 s, t = Symbol(), Symbol()
+either = Broadcast(frozenset({s, t}))
 HUGE = 2**62
 SOME_VECTOR = Fact((None,))
 DEFAULTS = {
@@ -37,7 +39,8 @@ def infer(op, *inputs, **attrs):
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "expected"), [(s, s, s), (s, 1, s), (s, 5, 5), (s, 0, 0), (s, t, None), (s, None, None)]
+    ("a", "b", "expected"),
+    [(s, s, s), (s, 1, s), (s, 5, 5), (s, 0, 0), (s, t, either), (s, either, either), (s, None, None)],
 )
 def test_broadcast(a, b, expected):
     assert broadcast((2, a), (b,)) == broadcast((b,), (2, a)) == (2, expected)
@@ -57,7 +60,9 @@ def test_only_numbers_are_known_but_symbols_can_be_the_same():
         ((s, 4, 5), (None, 20), (s, 20)),
         ((s, 4, 5), (s, -1), (s, 20)),
         ((s, t, 6), (t, s, 2, -1), (t, s, 2, 3)),
-        ((s, 4, 5), (-1, 5), (None, 5)),
+        ((s, 4, 5), (-1, 5), (Multiple(s, 4), 5)),
+        ((Multiple(s, 4), 5), (-1, 4, 5), (s, 4, 5)),
+        ((Multiple(s, 4), 5), (-1, 8, 5), (None, 8, 5)),
         ((s, 4, 5), (s, None), (s, None)),  # any size fits when s is 0
         ((s, t), (s, -1), (s, None)),  # (0, 1) when both are 0
     ],

@@ -20,6 +20,7 @@ class Inputs:
         "positive": ([2, 3], noise(2, 3) + 2),
         "special": ([2, 3], np.float32([[np.nan, np.inf, -np.inf], [0.0, -0.0, 1.5]])),
         "batch": ([None, 3], noise(1, 3)),
+        "wide": ([3, 6], noise(3, 6)),
         "cube": ([2, 3, 4], noise(2, 3, 4)),
         "unknown": (None, noise(2, 1, 3)),
         "i": ([3], np.int32([-7, 0, 2**31 - 1])),
@@ -44,6 +45,10 @@ class Inputs:
 def shared(inner, outer):
     """`inner` is needed besides."""
     return [outer(inner), inner]
+
+
+def flattened_blocks(matrix, axis=1, order=(1, 0)):
+    return [tf.reshape(tf.transpose(block, order), [-1]) for block in tf.split(matrix, 3, axis)]
 
 
 def full(shape, value):
@@ -177,8 +182,25 @@ EXACT = {
         ],
     ),
     "cancel_split": (
-        [lambda t: concat(*tf.split(t.x, 2)), lambda t: concat(*tf.split(t.x, [1, 2], 1), axis=1)],
-        [lambda t: concat(*tf.split(t.x, 2), axis=1), lambda t: concat(*tf.split(t.x, 2)[::-1])],
+        [
+            lambda t: concat(*tf.split(t.x, 2)),
+            lambda t: concat(*tf.split(t.x, [1, 2], 1), axis=1),
+            lambda t: concat(t.y, *tf.split(t.x, 2), t.z),
+        ],
+        [
+            lambda t: concat(*tf.split(t.x, 2), axis=1),
+            lambda t: concat(*tf.split(t.x, 2)[::-1]),
+            lambda t: concat(t.y, *tf.split(t.cube[:, :, 0], 3, 1)[:2], axis=1),
+        ],
+    ),
+    "transpose_blocks_at_once": (
+        [lambda t: concat(*flattened_blocks(t.wide)), lambda t: concat(*flattened_blocks(t.wide)[::-1], t.x[0])],
+        [
+            lambda t: concat(*flattened_blocks(t.wide)[:2]),
+            lambda t: concat(*flattened_blocks(t.wide, axis=0)),
+            lambda t: concat(*flattened_blocks(t.wide, order=[0, 1])),
+            lambda t: [concat(*(parts := flattened_blocks(t.wide))), parts[0]],
+        ],
     ),
     "cancel_unpack": (
         [lambda t: tf.stack(tf.unstack(t.x, axis=1), 1)],

@@ -139,3 +139,35 @@ def test_each_loop_keeps_its_new_list():
         x = floats([3])
         result = check([tf.map_fn(tf.tanh, x), tf.map_fn(tf.sin, x)], {x: noise(3)})
     assert (result.ops["TensorListReserve"], result.ops["TensorListFromTensor"]) == (2, 1)
+
+
+def test_reads_merge_unless_a_write_comes_between():
+    with new_graph():
+        handle = ops.VarHandleOp(dtype=tf.float32, shape=(), shared_name="v")
+        init = ops.AssignVariableOp(resource=handle, value=1.0)
+
+        def read():
+            return ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+        with tf.control_dependencies(before := [read(), read()]):
+            write = ops.AssignAddVariableOp(resource=handle, value=2.0)
+        with tf.control_dependencies([write]):
+            after = [read(), read()]
+        assert check([*before, *after], init=[init], passes=PASSES).ops["ReadVariableOp"] == 2
+
+
+def test_reference_variables_stay_apart():
+    with new_graph():
+        variables = [ops.VariableV2(shape=(), dtype=tf.float32) for _ in "ab"]
+        init = [ops.Assign(ref=variable, value=float(index)).op for index, variable in enumerate(variables)]
+        assert check(variables[0] - variables[1], init=init, passes=PASSES).ops["VariableV2"] == 2
+
+
+def test_merges_of_a_cond_merge_and_those_of_a_loop_do_not():
+    with new_graph(control_flow_v2=False):
+        x, p = floats(), flag()
+        no, yes = ops.Switch(data=x, pred=p)
+        chosen = [ops.Merge(inputs=[-no, yes]).output for _ in "ab"]
+        looped = tf.while_loop(lambda a, _: a < 9.0, lambda a, b: (a + 1.0, b * 2.0), [x, x])
+        feeds = [{x: 3.0, p: value} for value in (True, False)]
+        assert check([*chosen, *looped], feeds, passes=PASSES).ops["Merge"] == 3

@@ -37,7 +37,7 @@ CASES = {
     ),
     "its result has an unknown shape": lambda: given(tf.int32, [None]) * 0,
 }
-SOURCES = ["passes/arithmetic", "passes/constfold", "passes/shape.py", "passes/debug_stripper.py", "rewrite"]
+SOURCES = ["passes/arithmetic", "passes/constfold", "passes/shape", "passes/debug_stripper.py", "rewrite"]
 
 
 @pytest.mark.parametrize("reason", CASES)

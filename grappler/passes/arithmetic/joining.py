@@ -1,12 +1,13 @@
 """Tensors that are joined and taken apart, or taken apart and joined."""
 
+from collections import Counter
 from itertools import groupby
 from typing import Any
 
 from grappler.ops.families import evaluate
 from grappler.ops.groups import SPLIT_SLOTS
-from grappler.passes.arithmetic.table import DROPS, RULES
-from grappler.rewrite.expressions import as_expression
+from grappler.passes.arithmetic.table import DROPS, RULES, USES_A_SHAPE
+from grappler.rewrite.expressions import Expression, as_expression
 from grappler.rewrite.language import op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Node, Tensor, is_private
@@ -36,12 +37,47 @@ def join_constant_parts(node: Node) -> Answer:
 
 @RULES.visit(op.ConcatV2, reading=[op.Split, op.SplitV], priority=DROPS)
 def cancel_split(node: Node) -> Answer:
-    """Concat(*Split(x)) => x, along one axis."""
+    """Concat(*Split(x), y) => Concat(x, y), along one axis."""
     *parts, axis = node.inputs
-    if not parts or (split := parts[0].node).op not in SPLIT_SLOTS or parts != split.outputs:
+    joined = []
+    for split, group in groupby(parts, lambda part: part.node):
+        run = list(group)
+        if split.op in SPLIT_SLOTS and run == split.outputs:
+            value, split_axis = (split.inputs[slot] for slot in SPLIT_SLOTS[split.op])
+            run = [value] if _integer(axis) is not None and _integer(axis) == _integer(split_axis) else run
+        joined += run
+    return None if joined == parts else joined[0] if len(joined) == 1 else op.ConcatV2(joined, axis)
+
+
+@RULES.visit(op.ConcatV2, reading=[op.Reshape], priority=USES_A_SHAPE)
+def transpose_blocks_at_once(node: Node) -> Answer:
+    """Blocks of columns that are each transposed and flattened are pieces of the whole, transposed and flattened.
+
+    Keras packs an RNN's weights for cuDNN this way.
+    """
+    *parts, axis = node.inputs
+    blocks = {part: block for part in parts if (block := _flattened_columns(part)) is not None}
+    pieces: dict[Tensor, Expression] = {}
+    for split, n_blocks in Counter(block.node for block in blocks.values()).items():
+        if n_blocks == split.attrs["num_split"] > 1:
+            whole = op.Reshape(op.Transpose(split.inputs[1], [1, 0]), [-1])
+            in_pieces = op.Split(0, whole, num_split=n_blocks)
+            pieces |= {block: in_pieces[block.port] for block in split.outputs}
+    if not pieces:
         return None
-    value, split_axis = (split.inputs[slot] for slot in SPLIT_SLOTS[split.op])
-    return value if _integer(axis) is not None and _integer(axis) == _integer(split_axis) else None
+    return op.ConcatV2([pieces.get(blocks[part], part) if part in blocks else part for part in parts], axis)
+
+
+def _flattened_columns(part: Tensor) -> Tensor | None:
+    """The block, if the part is `Reshape(Transpose(block), [-1])`, and all that reads this output of a Split."""
+    for name, argument in (("Reshape", [-1]), ("Transpose", [1, 0])):
+        if part.node.op != name or not is_private(part):
+            return None
+        part, given = part.node.inputs
+        if given.value is None or given.value.tolist() != argument:
+            return None
+    is_block = part.node.op == "Split" and _integer(part.node.inputs[0]) in (1, -1) and len(part.consumers) == 1
+    return part if is_block else None
 
 
 @RULES.visit(op.Pack, reading=[op.Unpack])

@@ -23,6 +23,8 @@ RULES.add(
     where=keeps_shape,
     priority=1,
 )
+# As a gradient undoes a broadcast that never happened. Whatever the axes, each can only have size 1.
+RULES.add("drop_sum_that_keeps_the_shape", op.Reshape(op.Sum(x, y), z), x, where=keeps_shape, priority=2)
 RULES.add("drop_whole_slice", op.StridedSlice(x, y, z, 1, shrink_axis_mask=0, new_axis_mask=0), x, where=keeps_shape)
 RULES.add("drop_cast_to_own_type", op.Cast(x, SrcT=own_type, DstT=own_type), x)
 RULES.add("drop_cast_to_own_type", op.Bitcast(x, T=own_type, type=own_type), x)

@@ -7,6 +7,7 @@ import numpy as np
 
 from grappler.graph.core import Edit, Graph
 from grappler.ops.facts import Symbol
+from grappler.passes.shape.equal_sizes import share_equal_sizes
 from grappler.rewrite.context import Context
 from grappler.rewrite.known_values import SHAPE_QUERIES, materialize
 from grappler.rewrite.language import RuleSet, any_of, op, shared, tensors
@@ -16,6 +17,7 @@ from grappler_core import ordering, queries
 
 RULES = RuleSet("shape")
 _RULES = RulePass(RULES)
+_RANK = frozenset({"Rank"})
 _DIVIDES_SIZES: dict[str, frozenset[str] | None] = dict.fromkeys(("Div", "FloorDiv"), frozenset({"Size"}))
 
 (x,) = tensors("x")
@@ -31,6 +33,12 @@ def run(graph: Graph, context: Context) -> Graph:
         if edit.op(node) in SHAPE_QUERIES and not edit.is_dropped(node):
             context.trace.stays(edit, node, "its input has an unknown shape, at least in part")
     _RULES.apply(edit, context)
+    if graph.kinds_with_ops(_RANK):
+        from grappler.passes.shape.unknown_ranks import UNKNOWN_RANKS
+
+        UNKNOWN_RANKS.apply(edit, context)
+    if len(nodes) > 1:
+        share_equal_sizes(edit, context)
     for node in queries.matching(graph, _DIVIDES_SIZES):
         if edit.is_rewritable(node) and (ratio := _ratio_of_sizes(edit, node)) is not None:
             constant = edit.catalog.constant(np.array(ratio, dtypes.to_numpy(edit.dtype((node, 0)))))
