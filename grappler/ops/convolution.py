@@ -1,12 +1,21 @@
 """Ops that slide a window over images or volumes, and their gradients."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from grappler.ops.accumulation import never_rounds
 from grappler.ops.data_formats import by_role, has_channels_first, laid_out
-from grappler.ops.dims import as_dim, dim_at, merge_dim, times, with_rank
+from grappler.ops.dims import as_dim, dim_at, merge_dim, numbers, times, with_rank
 from grappler.ops.elements import as_shape, integers
 from grappler.ops.facts import Attrs, Dim, Fact, NotModelled
-from grappler.ops.table import shape_rule
+from grappler.ops.linalg import multiply
+from grappler.ops.operands import WIDE_FLOATS, require
+from grappler.ops.table import evaluator, shape_rule
+from grappler.schema.dtypes import Array
+
+_SLOWNESS = 256  # each window is copied, so this bounds the memory too
 
 
 def _n_windows(size: Dim, window: Dim, stride: int, dilation: int, padding: int | None) -> Dim:
@@ -56,6 +65,48 @@ def convolve_depthwise(attrs: Attrs, x: Fact, filters: Fact) -> Fact:
     kernel = with_rank(filters.shape, 4)
     depth = merge_dim(by_role(with_rank(x.shape, 4), has_channels_first(attrs))[2], kernel[2])
     return _slid(attrs, x, kernel[:2], attrs["strides"], times(depth, kernel[3]))
+
+
+def _windows(attrs: Attrs, x: Array, filters: Array) -> Array:
+    """With the axes (batch, *positions, places in a window, channels)."""
+    rank, strides, dilations = x.ndim, attrs["strides"], attrs["dilations"]
+    require(x.size and filters.size and not has_channels_first(attrs) and x.shape[-1] == filters.shape[-2])
+    require(min(*strides, *dilations) > 0 and {strides[0], strides[-1], dilations[0], dilations[-1]} == {1})
+    sides = attrs.get("explicit_paddings", ())
+    require(min(sides, default=0) >= 0 and not any(sides[:2] + sides[-2:]))
+    require(bool(sides) == (attrs["padding"] == b"EXPLICIT"))
+    shape = numbers(convolve(attrs, Fact(x.shape), Fact(filters.shape)).shape)
+    require(all(shape))
+    places: list[Array | slice] = [slice(None)]
+    for axis in range(1, rank - 1):
+        starts, steps = np.arange(shape[axis]) * strides[axis], np.arange(filters.shape[axis - 1]) * dilations[axis]
+        overhang = starts[-1] + steps[-1] + 1 - x.shape[axis]
+        require(overhang >= -1 or rank == 4 or attrs["padding"] != b"SAME")  # some kernels would skip the first rows
+        before = sides[2 * axis] if sides else max(0, overhang) // 2
+        along = np.clip(starts[:, None] + steps - before, -1, x.shape[axis])  # both ends mean the padding
+        places.append(np.expand_dims(along, [i for i in range(2 * (rank - 2)) if i % (rank - 2) != axis - 1]))
+    padded = np.pad(x, [(0, 0), *[(0, 1)] * (rank - 2), (0, 0)])
+    return padded[tuple(places)].reshape(*shape[:-1], -1, x.shape[-1])
+
+
+def _is_exact(x: Array, filters: Array) -> bool:
+    return never_rounds(float(np.abs(x).max(initial=0)) * np.abs(filters).sum(dtype=np.float64), x, filters)
+
+
+@evaluator("Conv2D Conv3D", WIDE_FLOATS, computes=True, exact_if=_is_exact, slowness=_SLOWNESS)
+def compute_convolution(attrs: Attrs, x: Array, filters: Array) -> Array:
+    require(x.ndim == 4 or set(attrs["dilations"]) == {1})
+    windows, n_terms = _windows(attrs, x, filters), math.prod(filters.shape[:-1])
+    return multiply(windows.reshape(-1, n_terms), filters.reshape(n_terms, -1)).reshape(*windows.shape[:-2], -1)
+
+
+@evaluator("DepthwiseConv2dNative", WIDE_FLOATS, computes=True, exact_if=_is_exact, slowness=_SLOWNESS)
+def compute_depthwise_convolution(attrs: Attrs, x: Array, filters: Array) -> Array:
+    require(x.ndim == 4 and set(attrs["dilations"]) == {1} and attrs["strides"][1] == attrs["strides"][2])
+    windows = _windows(attrs, x, filters)
+    by_channel = windows.reshape(-1, *windows.shape[-2:]).transpose(2, 0, 1)
+    products = multiply(by_channel, filters.reshape(-1, *filters.shape[-2:]).swapaxes(0, 1))
+    return products.swapaxes(0, 1).reshape(*windows.shape[:-2], -1)
 
 
 def _pooled(attrs: Attrs, x: Fact, ksize: tuple[int, ...], strides: tuple[int, ...]) -> Fact:

@@ -28,7 +28,6 @@ _MAX_FLOAT_RANGE_LENGTH = 1 << 20
 
 
 shaped_like_input(0, "RandomShuffle")
-always_shaped([(1,), (2,)], "StatelessRandomGetKeyCounter")
 always_shaped([()], "StatelessRandomGetAlg Timestamp")
 
 

@@ -148,7 +148,7 @@ def plus(a: Dim, b: Dim) -> Dim:
 def minus(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a - b
-    return a if b == 0 else 0 if a is b and a is not None else None
+    return a if b == 0 else 0 if a == b and a is not None else None
 
 
 def times(a: Dim, b: Dim) -> Dim:

@@ -7,10 +7,13 @@ import numpy as np
 from grappler.errors import checks_itself
 from grappler.ops import (  # noqa: F401  (importing a family registers its ops)
     binary,
+    blocks,
     casts,
     containers,
     convolution,
     creation,
+    diagonals,
+    einsum,
     forwarding,
     images,
     indexing,
@@ -19,6 +22,8 @@ from grappler.ops import (  # noqa: F401  (importing a family registers its ops)
     linalg,
     reductions,
     reshaping,
+    scattering,
+    seeds,
     shape_queries,
     slicing,
     sparse,
@@ -29,13 +34,13 @@ from grappler.ops import (  # noqa: F401  (importing a family registers its ops)
 from grappler.ops.costs import PRODUCTS, count_flops
 from grappler.ops.facts import Attrs, Fact, NotModelled
 from grappler.ops.operands import is_integral
-from grappler.ops.table import EVALUATORS, EXACT_IF, SHAPE_RULES
+from grappler.ops.table import EVALUATORS, EXACT_IF, SHAPE_RULES, SLOWNESS
 from grappler.schema.dtypes import Array
 
 __all__ = ["EVALUATORS", "EXACT_IF", "MAX_OPERATIONS", "SHAPE_RULES", "evaluate", "infer", "is_affordable", "is_exact"]
 
 MAX_OPERATIONS = 1 << 32  # of one evaluation: a fraction of a second
-_COST_OF_INTEGER_OPERATION = 32  # numpy multiplies integer matrices without BLAS
+_SLOWNESS_OF_INTEGERS = 32  # numpy multiplies integer matrices without BLAS
 
 # Python and numpy refuse most of what TensorFlow refuses: an axis out of range, unequal lengths, a stride of zero.
 _REFUSALS = (NotModelled, ValueError, IndexError, ArithmeticError)
@@ -59,12 +64,13 @@ def infer(op: str, attrs: Attrs, inputs: Sequence[Fact]) -> list[Fact]:
 
 
 def is_affordable(op: str, attrs: Attrs, inputs: Sequence[Array]) -> bool:
-    """Whether the work is within MAX_OPERATIONS. That of all but products is in proportion to their data."""
+    """Whether the work is within MAX_OPERATIONS. Most ops take little more than reading their data does."""
     if op not in PRODUCTS:
-        return True
+        return op not in SLOWNESS or SLOWNESS[op] * sum([x.size for x in inputs]) <= MAX_OPERATIONS
     outputs = infer(op, attrs, [Fact(x.shape) for x in inputs])
     n_operations = count_flops(op, attrs, [x.shape for x in inputs], outputs[0].shape) if outputs else None
-    return (n_operations or 0) * (_COST_OF_INTEGER_OPERATION if is_integral(inputs[0]) else 1) <= MAX_OPERATIONS
+    slowness = SLOWNESS.get(op, _SLOWNESS_OF_INTEGERS if is_integral(inputs[0]) else 1)
+    return (n_operations or 0) * slowness <= MAX_OPERATIONS
 
 
 @np.errstate(all="ignore")
@@ -89,4 +95,4 @@ def evaluate(op: str, attrs: Attrs, inputs: Sequence[Array]) -> list[Array] | No
 @np.errstate(all="ignore")
 def is_exact(op: str, inputs: Sequence[Array]) -> bool:
     """Whether `evaluate`, if it answers, gives the very bits that TensorFlow gives."""
-    return op not in EXACT_IF or is_integral(inputs[0]) or EXACT_IF[op](*inputs)
+    return op not in EXACT_IF or EXACT_IF[op](*inputs)

@@ -1,7 +1,6 @@
-"""Ops that resize, rearrange, decode or pick from images."""
+"""Ops that resize, decode or pick from images."""
 
-from grappler.ops.data_formats import by_role, has_channels_first, laid_out
-from grappler.ops.dims import as_dim, dim_at, quotient, times, with_rank
+from grappler.ops.dims import dim_at, with_rank
 from grappler.ops.elements import as_shape
 from grappler.ops.facts import Attrs, Fact
 from grappler.ops.table import always_shaped, shape_rule, shaped_like_input
@@ -22,20 +21,6 @@ def crop_and_resize(attrs: Attrs, images: Fact, boxes: Fact, box_indices: Fact, 
     # Empty boxes of any shape count as no boxes, so only rows of four numbers tell how many there are.
     n_boxes = boxes.shape[0] if boxes.shape is not None and boxes.shape[1:] == (4,) else None
     return Fact((n_boxes, *with_rank(as_shape(size), 2), dim_at(images.shape, 3)))
-
-
-@shape_rule("SpaceToDepth")
-def space_to_depth(attrs: Attrs, x: Fact) -> Fact:
-    block, channels_first = attrs["block_size"], has_channels_first(attrs)
-    batch, spatial, channels = by_role(with_rank(x.shape, 4), channels_first)
-    return laid_out(batch, [quotient(dim, block) for dim in spatial], as_dim(times(channels, block**2)), channels_first)
-
-
-@shape_rule("DepthToSpace")
-def depth_to_space(attrs: Attrs, x: Fact) -> Fact:
-    block, channels_first = attrs["block_size"], has_channels_first(attrs)
-    batch, spatial, channels = by_role(with_rank(x.shape, 4), channels_first)
-    return laid_out(batch, [as_dim(times(dim, block)) for dim in spatial], quotient(channels, block**2), channels_first)
 
 
 @shape_rule("DecodeJpeg DecodePng")

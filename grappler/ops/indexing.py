@@ -1,20 +1,29 @@
-"""Ops that gather, scatter, group or search by index."""
+"""Ops that gather, group or search by index."""
 
 import math
 
 import numpy as np
 
 from grappler.ops.dims import chain, dim_at, dims_before, dims_from, merge, positive_axis, with_rank
-from grappler.ops.elements import as_shape, as_size, integer, integers, picked_along
+from grappler.ops.elements import as_size, integer, integers, picked_along
 from grappler.ops.facts import UNKNOWN, Attrs, Fact, NotModelled, Shape
-from grappler.ops.operands import NUMBERS, read_integer, require, require_in_range, require_same_dtype
-from grappler.ops.table import always_shaped, evaluator, shape_rule, shaped_like_input
+from grappler.ops.operands import (
+    INDICES,
+    NUMBERS,
+    REALS,
+    is_integral,
+    is_negative_zero,
+    read_integer,
+    require,
+    require_in_range,
+    require_same_dtype,
+)
+from grappler.ops.table import ELEMENT_BY_ELEMENT, always_shaped, evaluator, shape_rule, shaped_like_input
 from grappler.schema.dtypes import BOOL, HALF, INTEGERS, STRING, Array, to_numpy
 
 _EXACTLY_COMPARED = INTEGERS | {STRING}  # hash sets of floats treat NaN and -0 in their own ways
 
 
-shaped_like_input(0, "TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate")
 shaped_like_input(1, "LowerBound UpperBound")
 always_shaped([(None,), (None,)], "ListDiff")
 
@@ -101,33 +110,6 @@ def resource_gather_nd(attrs: Attrs, handle: Fact, indices: Fact) -> Fact:
     return _gathered_nd(handle.content, indices.shape)
 
 
-@shape_rule("ScatterNd")
-def scatter_nd(attrs: Attrs, indices: Fact, updates: Fact, shape: Fact) -> Fact:
-    return Fact(as_shape(shape))
-
-
-@shape_rule("""
-    SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum
-""")
-def sorted_segments(attrs: Attrs, data: Fact, *ids: Fact) -> Fact:
-    return Fact(chain((None,), dims_from(data.shape, 1)))
-
-
-@shape_rule("""
-    SparseSegmentMeanGrad SparseSegmentMeanWithNumSegments SparseSegmentSqrtNGrad SparseSegmentSqrtNWithNumSegments
-    SparseSegmentSumGrad SparseSegmentSumWithNumSegments
-""")
-def counted_segments(attrs: Attrs, data: Fact, indices: Fact, ids: Fact, n_rows: Fact) -> Fact:
-    return Fact(chain((as_size(n_rows),), dims_from(data.shape, 1)))
-
-
-@shape_rule("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum")
-def unsorted_segments(attrs: Attrs, data: Fact, ids: Fact, n_segments: Fact) -> Fact:
-    if ids.shape is None:
-        return UNKNOWN
-    return Fact(chain((as_size(n_segments),), dims_from(data.shape, len(ids.shape))))
-
-
 @shape_rule("Bincount")
 def bincount(attrs: Attrs, values: Fact, size: Fact, weights: Fact) -> Fact:
     return Fact((as_size(size),))
@@ -165,6 +147,16 @@ def unique_with_counts(attrs: Attrs, x: Fact) -> list[Fact]:
 @shape_rule("TopKV2")
 def top_k(attrs: Attrs, x: Fact, k: Fact) -> list[Fact]:
     return [Fact(chain(dims_before(x.shape, -1), (as_size(k),)))] * 2
+
+
+@evaluator("TopKV2", REALS, computes=True, slowness=ELEMENT_BY_ELEMENT)
+def compute_top_k(attrs: Attrs, x: Array, k: Array) -> list[Array]:
+    """The first of equals comes first. Unsorted results, NaNs and zeros of both signs come in no stated order."""
+    count, index_type = read_integer(k), attrs["index_type"]
+    require(0 <= count <= x.shape[-1] and (attrs["sorted"] or count <= 1) and index_type in INDICES)
+    require(is_integral(x) or not (np.isnan(x) | is_negative_zero(x)).any())
+    indices = np.argsort(~x if is_integral(x) else -x.astype(np.float64), -1, "stable")[..., :count]
+    return [np.take_along_axis(x, indices, -1), indices.astype(to_numpy(index_type))]
 
 
 @shape_rule("InTopK InTopKV2")

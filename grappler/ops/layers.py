@@ -1,14 +1,38 @@
 """Bias, normalization, softmax and loss ops, and their gradients."""
 
+import numpy as np
+
 from grappler.ops.accumulation import ACCUMULATED, add_up, sums_exactly
 from grappler.ops.data_formats import channel_axis, has_channels_first
 from grappler.ops.dims import broadcast, dim_at, merge, merge_dim, with_dim, with_rank
 from grappler.ops.facts import Attrs, Fact, Shape
-from grappler.ops.operands import NUMBERS, require, require_same_dtype
-from grappler.ops.table import evaluator, shape_rule, shaped_like_input
+from grappler.ops.operands import NUMBERS, WIDE_FLOATS, require, require_same_dtype
+from grappler.ops.table import evaluator, never, shape_rule, shaped_like_input
 from grappler.schema.dtypes import Array
 
 shaped_like_input(0, "LRN LRNGrad LogSoftmax Softmax")
+
+
+def _shifted(logits: Array) -> Array:
+    """So that the largest of each row is 0. A logit may be -inf, as those that a mask hides are."""
+    require(logits.ndim and logits.size and np.isfinite(largest := logits.max(-1, keepdims=True)).all())
+    return logits - largest
+
+
+def _row_sums(x: Array) -> Array:
+    return x.sum(-1, np.float64, keepdims=True).astype(x.dtype)
+
+
+@evaluator("Softmax", WIDE_FLOATS, computes=True, exact_if=never)
+def compute_softmax(attrs: Attrs, logits: Array) -> Array:
+    exponentials = np.exp(_shifted(logits))
+    return exponentials / _row_sums(exponentials)
+
+
+@evaluator("LogSoftmax", WIDE_FLOATS, computes=True, exact_if=never)
+def compute_log_softmax(attrs: Attrs, logits: Array) -> Array:
+    shifted = _shifted(logits)
+    return shifted - np.log(_row_sums(np.exp(shifted)))
 
 
 def _with_channels(attrs: Attrs, shape: Shape, per_channel: Fact) -> Shape:

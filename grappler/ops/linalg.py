@@ -5,17 +5,17 @@ from functools import partial
 import numpy as np
 
 from grappler.ops.accumulation import never_rounds
-from grappler.ops.dims import broadcast, chain, dim_at, dims_before, merge_dim, plus, quotient, with_rank
+from grappler.ops.dims import broadcast, chain, dims_before, plus, quotient, with_rank
 from grappler.ops.elements import as_shape
-from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, Shape
-from grappler.ops.operands import INDICES, NUMBERS, WIDE_FLOATS, is_integral, read_integer, require, require_same_dtype
+from grappler.ops.facts import UNKNOWN, Attrs, Fact
+from grappler.ops.operands import INDICES, WIDE_FLOATS, is_integral, require, require_same_dtype
 from grappler.ops.table import evaluator, shape_rule, shaped_like_input
-from grappler.schema.dtypes import BOOL, Array, from_numpy
+from grappler.schema.dtypes import Array, from_numpy
 
-_MULTIPLIED = INDICES | WIDE_FLOATS
+MULTIPLIED = INDICES | WIDE_FLOATS
 
 
-shaped_like_input(0, "Cholesky MatrixBandPart MatrixInverse MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
+shaped_like_input(0, "Cholesky MatrixInverse")
 shaped_like_input(0, "FFT FFT2D FFT3D IFFT IFFT2D IFFT3D")
 
 
@@ -26,10 +26,10 @@ def mat_mul(attrs: Attrs, a: Fact, b: Fact, *fused: Fact) -> Fact:
     return Fact((rows, columns))
 
 
-def _product(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
+def multiply(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     require_same_dtype(a, b)
     require(min(a.ndim, b.ndim) >= 2)
-    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    a, b = a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
     product = a @ b
     if is_integral(a) or not a.size or not b.size:
         return product
@@ -48,10 +48,10 @@ def _is_exact_product(a: Array, b: Array) -> bool:
     return never_rounds(float(np.abs(a).max(initial=0)) * float(np.abs(b).max(initial=0)) * most_terms, a, b)
 
 
-@evaluator("MatMul", _MULTIPLIED, computes=True, exact_if=_is_exact_product)
+@evaluator("MatMul", MULTIPLIED, computes=True, exact_if=_is_exact_product)
 def compute_mat_mul(attrs: Attrs, a: Array, b: Array) -> Array:
     require(a.ndim == b.ndim == 2)
-    return _product(a, b, attrs["transpose_a"], attrs["transpose_b"])
+    return multiply(a, b, attrs["transpose_a"], attrs["transpose_b"])
 
 
 @shape_rule("BatchMatMul BatchMatMulV2 BatchMatMulV3")
@@ -62,51 +62,21 @@ def batch_mat_mul(attrs: Attrs, a: Fact, b: Fact) -> Fact:
     return Fact(chain(broadcast(a.shape[:-2], b.shape[:-2]), (rows, columns)))
 
 
-@evaluator("BatchMatMul", _MULTIPLIED, computes=True, exact_if=_is_exact_product)
+@evaluator("BatchMatMul", MULTIPLIED, computes=True, exact_if=_is_exact_product)
 def compute_batch_mat_mul(attrs: Attrs, a: Array, b: Array) -> Array:
     require(a.shape[:-2] == b.shape[:-2])
-    return _product(a, b, attrs["adj_x"], attrs["adj_y"])
+    return multiply(a, b, attrs["adj_x"], attrs["adj_y"])
 
 
-@evaluator("BatchMatMulV2 BatchMatMulV3", _MULTIPLIED, computes=True, exact_if=_is_exact_product)
+@evaluator("BatchMatMulV2 BatchMatMulV3", MULTIPLIED, computes=True, exact_if=_is_exact_product)
 def compute_broadcast_mat_mul(attrs: Attrs, a: Array, b: Array) -> Array:
     require("Tout" not in attrs or attrs["Tout"] == from_numpy(a.dtype))
-    return _product(a, b, attrs["adj_x"], attrs["adj_y"])
-
-
-@shape_rule("Einsum")
-def einsum(attrs: Attrs, *operands: Fact) -> Fact:
-    inputs, output = attrs["equation"].replace(b" ", b"").split(b"->")
-    sizes: dict[int, Dim] = {}
-    batch: Shape = ()
-    for subscripts, operand in zip(inputs.split(b","), operands, strict=True):
-        before, ellipsis, after = subscripts.partition(b"...")
-        if operand.shape is None:
-            batch = None if ellipsis else batch
-            continue
-        end = len(operand.shape) - len(after)
-        if ellipsis:
-            batch = broadcast(batch, operand.shape[len(before) : end])
-        named = operand.shape[: len(before)] + operand.shape[end:] if ellipsis else operand.shape
-        for label, dim in zip(before + after, named, strict=True):
-            sizes[label] = merge_dim(sizes.get(label), dim)
-    before, ellipsis, after = output.partition(b"...")
-    return Fact(chain(tuple(map(sizes.get, before)), batch if ellipsis else (), tuple(map(sizes.get, after))))
+    return multiply(a, b, attrs["adj_x"], attrs["adj_y"])
 
 
 @shape_rule("MatrixDeterminant")
 def determinant(attrs: Attrs, x: Fact) -> Fact:
     return Fact(dims_before(x.shape, -2))
-
-
-@shape_rule("Diag")
-def diag(attrs: Attrs, diagonal: Fact) -> Fact:
-    return Fact(chain(diagonal.shape, diagonal.shape))
-
-
-@shape_rule("MatrixDiag")
-def matrix_diag(attrs: Attrs, diagonal: Fact) -> Fact:
-    return Fact(chain(diagonal.shape, (dim_at(diagonal.shape, -1),)))
 
 
 def real_transform(n_axes: int, is_forward: bool, attrs: Attrs, x: Fact, fft_length: Fact) -> Fact:
@@ -121,13 +91,3 @@ def real_transform(n_axes: int, is_forward: bool, attrs: Attrs, x: Fact, fft_len
 for _n_axes, _suffix in enumerate(["", "2D", "3D"], start=1):
     shape_rule(f"RFFT{_suffix}")(partial(real_transform, _n_axes, True))
     shape_rule(f"IRFFT{_suffix}")(partial(real_transform, _n_axes, False))
-
-
-@evaluator("MatrixBandPart", NUMBERS | {BOOL})
-def compute_band_part(attrs: Attrs, x: Array, num_lower: Array, num_upper: Array) -> Array:
-    n_rows, n_columns = x.shape[-2:]
-    lower, upper = read_integer(num_lower), read_integer(num_upper)
-    require(x.size and lower <= n_rows and upper <= n_columns)
-    offsets = np.arange(n_columns) - np.arange(n_rows)[:, None]
-    inside = ((lower < 0) | (-offsets <= lower)) & ((upper < 0) | (offsets <= upper))
-    return np.where(inside, x, np.zeros((), x.dtype))

@@ -21,7 +21,7 @@ def _less(a: Dim, b: Dim) -> Dim:
     (least_a, most_a), (least_b, most_b) = _bounds(a), _bounds(b)
     if most_a < least_b:
         return True
-    return False if least_a >= most_b or (a is b and a is not None) else None
+    return False if least_a >= most_b or (a == b and a is not None) else None
 
 
 def _equal(a: Dim, b: Dim) -> Dim:

@@ -10,12 +10,10 @@ from grappler.ops.dims import (
     as_dim,
     chain,
     is_known,
-    minus,
     numbers,
     plus,
     positive_axis,
     product,
-    quotient,
     times,
     with_dim,
     with_rank,
@@ -31,7 +29,7 @@ from grappler.ops.elements import (
     rearranged,
     spread,
 )
-from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, NotModelled, Shape, Symbol
+from grappler.ops.facts import UNKNOWN, Attrs, Dim, Fact, NotModelled, Symbol
 from grappler.ops.operands import (
     ANY,
     MAX_BROADCAST_RANK,
@@ -186,7 +184,7 @@ def compute_tile(attrs: Attrs, x: Array, multiples: Array) -> Array:
     return repeated.reshape([count * size for count, size in pairs])
 
 
-def _margins(fact: Fact, rank: int) -> Dims:
+def total_margins(fact: Fact, rank: int) -> Dims:
     """The total of each (before, after) pair."""
     values = with_rank(as_shape(fact), 2 * rank)
     return tuple(map(plus, values[::2], values[1::2]))
@@ -197,7 +195,7 @@ def pad(attrs: Attrs, x: Fact, paddings: Fact, *value: Fact) -> Fact:
     rank = with_rank(paddings.shape, 2)[0] if x.shape is None else len(x.shape)
     if not isinstance(rank, int):
         return UNKNOWN
-    return Fact(tuple(map(plus, with_rank(x.shape, rank), _margins(paddings, rank))))
+    return Fact(tuple(map(plus, with_rank(x.shape, rank), total_margins(paddings, rank))))
 
 
 def _read_margins(x: Array, paddings: Array) -> list[list[int]]:
@@ -223,29 +221,6 @@ def compute_mirror_pad(attrs: Attrs, x: Array, paddings: Array) -> Array:
     require(0 < x.ndim <= MAX_BROADCAST_RANK)
     require(all(max(pair) <= size - skips_edge for size, pair in zip(x.shape, margins, strict=True)))
     return np.pad(x, margins, "reflect" if skips_edge else "symmetric")
-
-
-def _blocked(x: Fact, block_shape: Fact) -> tuple[Dim, Dims, Dims, Shape]:
-    """The batch size, the blocked dimensions, their blocks, and the remaining dimensions."""
-    blocks = as_shape(block_shape)
-    if x.shape is None or blocks is None:
-        raise NotModelled("the rank is unknown")
-    end = 1 + len(blocks)
-    return x.shape[0], with_rank(x.shape[1:end], len(blocks)), blocks, x.shape[end:]
-
-
-@shape_rule("SpaceToBatchND")
-def space_to_batch(attrs: Attrs, x: Fact, block_shape: Fact, paddings: Fact) -> Fact:
-    batch, spatial, blocks, rest = _blocked(x, block_shape)
-    padded = map(plus, spatial, _margins(paddings, len(blocks)))
-    return Fact(chain((product([batch, *blocks]), *map(quotient, padded, blocks)), rest))
-
-
-@shape_rule("BatchToSpaceND")
-def batch_to_space(attrs: Attrs, x: Fact, block_shape: Fact, crops: Fact) -> Fact:
-    batch, spatial, blocks, rest = _blocked(x, block_shape)
-    cropped = map(as_dim, map(minus, map(times, spatial, blocks), _margins(crops, len(blocks))))
-    return Fact(chain((quotient(batch, product(blocks)), *cropped), rest))
 
 
 @evaluator("ReverseV2")

@@ -204,7 +204,7 @@ def _stride(dim: Dim, subscript: _Subscript) -> tuple[Dim, range | None]:
     if isinstance(dim, int) and (open_start or isinstance(start, int)) and (open_stop or isinstance(stop, int)):
         span = range(dim)[_as_slice(subscript)]
         return (len(span) if dim <= MAX_SIZE else None), span
-    is_whole = (step == 1 and (open_start or start == 0) and (open_stop or stop is dim)) or (
+    is_whole = (step == 1 and (open_start or start == 0) and (open_stop or stop == dim)) or (
         step == -1 and open_start and open_stop
     )
     return (dim if is_whole else None), None

@@ -2,7 +2,7 @@
 
 A shape rule takes (attrs, *facts) and gives a Fact, or a list with one per output; outputs past the end of the list are
 unknown. It states only what the op's kernel guarantees, which is at times less than TensorFlow's shape function claims.
-It never creates a Symbol.
+It creates no Symbol but those of `derived_sizes`.
 
 An evaluator takes (attrs, *arrays) and gives an array, a numpy scalar, or a list of them.
 
@@ -24,14 +24,17 @@ _RuleT = TypeVar("_RuleT", bound=ShapeRule)
 _KernelT = TypeVar("_KernelT", bound=Callable[..., Any])
 
 _MAX_KERNEL_RANK = 7  # many kernels are compiled for no more
+ELEMENT_BY_ELEMENT = 1024  # the slowness of a kernel that sorts, scatters, or calls Python for each element
 
 SHAPE_RULES: dict[str, ShapeRule] = {}
 EVALUATORS: dict[str, Callable[..., list[Array]]] = {}
 # For the evaluators that may round floats otherwise than TensorFlow does: on which inputs they do not.
 EXACT_IF: dict[str, Callable[..., bool]] = {}
+# For the evaluators that are far slower than a product of float matrices: how many times.
+SLOWNESS: dict[str, int] = {}
 
 
-def _register(table: dict[str, Callable[..., Any]], ops: str, entry: Callable[..., Any]) -> None:
+def _register(table: dict[str, Any], ops: str, entry: object) -> None:
     for op in ops.split():
         if op not in registered_ops():
             raise ValueError(f"TensorFlow has no op {op!r}")
@@ -73,6 +76,7 @@ def evaluator(
     operand: int = 0,
     computes: bool = False,
     exact_if: Callable[..., bool] | None = None,
+    slowness: int | None = None,
 ) -> Callable[[_KernelT], _KernelT]:
     """Registers a kernel for these ops, whose names are separated by white space.
 
@@ -81,6 +85,8 @@ def evaluator(
 
     A kernel promises TensorFlow's bits, unless it gives `exact_if`: a test of the input arrays, or `never`. Where the
     test fails it declines results near overflow, of which the last bit could make an infinity.
+
+    `slowness` is what each operation of a product, or each input element of another op, counts in the budget of work.
     """
 
     def register(kernel: _KernelT) -> _KernelT:
@@ -97,7 +103,9 @@ def evaluator(
 
         _register(EVALUATORS, ops, checked)
         if exact_if is not None:
-            _register(EXACT_IF, ops, exact_if)
+            _register(EXACT_IF, ops, lambda *inputs: is_integral(inputs[operand]) or exact_if(*inputs))
+        if slowness is not None:
+            _register(SLOWNESS, ops, slowness)
         return kernel
 
     return register

@@ -1,6 +1,8 @@
 """Elementwise functions of one tensor. numpy, like TensorFlow, computes half and bfloat16 in float32 and rounds."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from grappler.ops.elements import fitted, holding
 from grappler.ops.facts import Attrs, Fact
 from grappler.ops.operands import INDICES, REALS, SIGNED, WIDE_FLOATS, is_integral, is_negative_zero, require
 from grappler.ops.operators import logical_not
-from grappler.ops.table import evaluator, never, shape_rule, shaped_like_input
+from grappler.ops.table import ELEMENT_BY_ELEMENT, evaluator, never, shape_rule, shaped_like_input
 from grappler.schema.dtypes import BOOL, COMPLEXES, FLOATS, INTEGERS, Array
 
 shaped_like_input(
@@ -43,13 +45,21 @@ def _sign(x: Array) -> Array:
     return np.sign(x)
 
 
-def _round(x: Array) -> Array:
-    """Half to even. Whether a negative number rounds to -0 or to 0 depends on its place in the tensor."""
-    if is_integral(x):
-        return x
-    rounded = np.rint(x)
-    require(not is_negative_zero(rounded).any())
-    return rounded
+def _exponential_unit(scale: float, alpha: float, x: Array) -> Array:
+    """The kernel subtracts the 1 too. Of a tensor that is all tiny, that leaves little but the last bits of its Exp."""
+    require(not is_negative_zero(x).any() and ((np.abs(x) >= 1 / 16).any() or not (x < 0).any()))
+    return np.where(x < 0, x.dtype.type(scale * alpha) * (np.exp(x) - 1), x.dtype.type(scale) * x)
+
+
+def _softplus(x: Array) -> Array:
+    """The kernel's shortcuts for both tails are off by more than a last bit, so they are taken here too."""
+    threshold, exponential = np.log(np.finfo(x.dtype).eps) + 2, np.exp(x)
+    return np.where(x > -threshold, x, np.where(x < threshold, exponential, np.log1p(exponential)))
+
+
+def _error_function(function: Callable[[float], float], attrs: Attrs, x: Array) -> Array:
+    require(not np.isinf(x * x).any())  # the kernel for doubles makes a NaN of that
+    return np.fromiter(map(function, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
 def _relu(x: Array) -> Array:
@@ -65,7 +75,6 @@ _unary("Sqrt", FLOATS, np.sqrt)
 _unary("Floor", FLOATS, np.floor)
 _unary("Ceil", FLOATS, np.ceil)
 _unary("Rint", WIDE_FLOATS, np.rint)
-_unary("Round", FLOATS | INDICES, _round)
 _unary("Relu", REALS, _relu)
 _unary("Relu6", REALS, lambda x: np.minimum(_relu(x), x.dtype.type(6)))
 _unary("IsFinite", FLOATS, np.isfinite)
@@ -96,6 +105,20 @@ _approximated("Asinh", FLOATS, np.arcsinh)
 _approximated("Acosh", FLOATS, np.arccosh)
 _approximated("Atanh", FLOATS, np.arctanh)
 _approximated("Sigmoid", WIDE_FLOATS, _sigmoid)
+_approximated("Elu", WIDE_FLOATS, partial(_exponential_unit, 1, 1))
+_approximated("Selu", WIDE_FLOATS, partial(_exponential_unit, 1.0507009873554805, 1.6732632423543772))
+_approximated("Softplus", WIDE_FLOATS, _softplus)
+_approximated("Softsign", WIDE_FLOATS, lambda x: x / (np.abs(x) + x.dtype.type(1)))
+
+for _op, _function in (("Erf", math.erf), ("Erfc", math.erfc)):
+    _kernel = partial(_error_function, _function)
+    evaluator(_op, WIDE_FLOATS, computes=True, exact_if=never, slowness=ELEMENT_BY_ELEMENT)(_kernel)
+
+
+@evaluator("Round", FLOATS | INDICES, computes=True, exact_if=lambda x: not is_negative_zero(np.rint(x)).any())
+def compute_round(attrs: Attrs, x: Array) -> Array:
+    """Half to even. Whether a negative number rounds to -0 or to 0 depends on its place in the tensor."""
+    return x if is_integral(x) else np.rint(x)
 
 
 @evaluator("LeakyRelu", FLOATS, computes=True)

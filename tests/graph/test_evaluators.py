@@ -1,5 +1,7 @@
 """Whenever an evaluator answers, TensorFlow gives the same answer: bit for bit, where it claims to be exact."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -12,12 +14,18 @@ from support.random_calls import BINARY, DTYPES, FAMILIES, UNARY, edge_values, i
 
 N_CALLS_PER_DTYPE = 12
 MAX_ULPS = 8
-ACCUMULATING = {"AddN", "BiasAddGrad", "Cumsum", "Mean", "Sum"} | {op for op in EVALUATORS if "MatMul" in op}
+ACCUMULATING = {"AddN", "BiasAddGrad", "Cumsum", "LogSoftmax", "Mean", "Sum"} | {
+    op for op in EVALUATORS if re.search(r"MatMul|Einsum|Conv\dD|Conv2d|Segment(Sum|Mean)|Scatter(Nd|Add|Sub)", op)
+}
 
 
 def ours(case):
     inputs = [np.broadcast_to(x, x.shape) for x in case.flat_inputs]  # read-only
     return evaluate(case.op, attrs_of(case), inputs)
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
 
 
 def assert_same(case, actual, expected):
@@ -32,8 +40,12 @@ def assert_same(case, actual, expected):
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     # A sum that cancels is right to the last bits of its terms.
     scale = max(np.abs(x).max(initial=1) for x in case.flat_inputs) if case.op in ACCUMULATING else 0
+    scale = 1 if case.op in ("Elu", "Selu") else scale  # exp(x) - 1
     np.testing.assert_allclose(actual, expected, tolerance, tolerance * scale, err_msg=str(case))
     zeros = (actual == 0) & (expected == 0)
+    if case.op == "Round":  # a zero's sign is all that is inexact about it
+        np.testing.assert_array_equal(actual, expected)
+        return
     assert (np.signbit(actual) == np.signbit(expected))[zeros].all(), case
 
 
@@ -80,7 +92,9 @@ NOT_FOR_FLOATS = """
 """
 
 
-@pytest.mark.parametrize("op", sorted({*UNARY.split(), *BINARY.split()} - {*EXACT_IF, *NOT_FOR_FLOATS.split()}))
+@pytest.mark.parametrize(
+    "op", sorted({*UNARY.split(), *BINARY.split()} - {*EXACT_IF.keys() - {"Round"}, *NOT_FOR_FLOATS.split()})
+)
 def test_exact_ops_give_the_same_bits_on_long_tensors(op):
     """Approximations hide in the vectorized path, and in that for a scalar operand."""
     x, y = np.random.default_rng(0).uniform(-20, 20, (2, 5003))
@@ -100,6 +114,12 @@ ACCUMULATIONS = {
     "Cumprod": lambda x: call("Cumprod", x[0, :4], 0),
     "MatMul": lambda x: call("MatMul", x, x, transpose_b=True),
     "BatchMatMulV2": lambda x: call("BatchMatMulV2", x[None], x.T.copy()),
+    "Einsum": lambda x: call("Einsum", (x[:3, :20], x[:2, :20]), equation="ab,cb->ca"),
+    "Conv2D": lambda x: call("Conv2D", x[None, ..., None], x[:3, :3, None, None], strides=[1] * 4, padding="SAME"),
+    "SegmentSum": lambda x: call("SegmentSum", x, np.arange(len(x)) // 4),
+    "UnsortedSegmentSum": lambda x: call("UnsortedSegmentSum", x, np.arange(len(x)) % 4 - 1, 3),
+    "ScatterNd": lambda x: call("ScatterNd", np.arange(len(x))[:, None] % 4, x, np.int64([4, x.shape[1]])),
+    "TensorScatterSub": lambda x: call("TensorScatterSub", x[:4], np.arange(len(x))[:, None] % 4, x),
     "Range": lambda x: call("Range", x[0, 0, ...], np.array(999, x.dtype), np.abs(x[0, 1, ...]).reshape(())),
 }
 
@@ -123,6 +143,28 @@ def test_casts_of_edge_values(source):
         accepted = [x for x in edge_values(source) if evaluate("Cast", attrs, [np.asarray(x)]) is not None]
         cases.append(call("Cast", np.array(accepted, source), DstT=tf.as_dtype(target)))
     assert count_agreements(cases) == len(DTYPES) - 1  # all but string
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64, np.float16, np.float32])
+@pytest.mark.parametrize("k", [1, 7, 299, 300])
+def test_top_k_breaks_ties_as_each_of_its_kernels_does(k, dtype):
+    extremes = [x for x in edge_values(np.dtype(dtype)) if abs(float(x)) >= 1]
+    assert count_agreements([call("TopKV2", np.random.default_rng(k).choice(extremes, (3, 300)), k)])
+
+
+def test_round_is_exact_but_for_the_sign_of_a_zero():
+    case = call("Round", [-0.25, -2.5, 0.5, 1.5] * 5)
+    assert count_agreements([case]) and not is_exact("Round", case.flat_inputs)
+
+
+def test_softmax_of_masked_logits():
+    assert count_agreements([call("Softmax", [[1.0, -np.inf, 2.0], [-1e9, 0.0, 3.0]])])
+
+
+def test_xla_makes_the_same_key_of_a_seed():
+    compiled = tf.function(lambda seed: tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed), jit_compile=True)
+    seed = np.int32([2**31 - 1, 7])
+    graphs.assert_same(list(compiled(seed)), ours(call("StatelessRandomGetKeyCounter", seed)))
 
 
 def test_a_double_is_rounded_twice_on_its_way_to_half():
@@ -157,6 +199,23 @@ def test_a_double_is_rounded_twice_on_its_way_to_half():
         call("Range", 0.0, 1e18, 1.0),
         call("Split", 0, [], num_split=2**31 - 1),
         call("RandomUniform", [2], dtype=tf.float32),
+        call("Elu", [-1e-5, 1e-5]),
+        call("Erf", np.float64(1e200)),
+        call("Softmax", [-np.inf, -np.inf]),
+        call("Softmax", np.ones(3, np.float16)),
+        call("TopKV2", [1.0, float("nan")], 1),
+        call("TopKV2", [0.0, -0.0], 1),
+        call("TopKV2", [1, 3, 2], 2, sorted=False),
+        call("TensorScatterUpdate", [1, 2], [[0], [0]], [3, 4]),
+        call("ScatterNd", [[2]], [1], [2]),
+        call("ScatterNd", [[-1]], [1], [2]),
+        call("UnsortedSegmentSum", [1], [2], 2),
+        call("UnsortedSegmentMax", [-np.inf], [0], 1),
+        call("SegmentSum", [1, 2], [1, 0]),
+        call("SegmentSum", [1], [2**31 - 2]),
+        call("StatelessRandomGetKeyCounter", [-1, 2]),
+        call("Conv3D", ones(1, 3, 3, 3, 1), ones(1, 1, 1, 1, 1), strides=[1, 3, 3, 3, 1], padding="SAME"),
+        call("Conv2D", ones(1, 2, 2, 4), ones(1, 1, 2, 2), strides=[1] * 4, padding="SAME"),  # in two groups
     ],
     ids=lambda case: case.op,
 )

@@ -104,3 +104,10 @@ NORMS = {
 def test_only_a_batch_norms_rsqrt_folds_before_a_decider(name):
     (build, n_left), x = NORMS[name], floats([2, 3])
     assert check(tf.argmax(build(x, tf.constant(noise(3) + 2)), 1), {x: noise(2, 3)}).ops["Rsqrt"] == n_left
+
+
+@pytest.mark.parametrize(("decide", "n_left"), [(lambda x: tf.cast(x, tf.int32), 0), (lambda x: 1 / x, 1)])
+def test_the_sign_of_a_rounded_zero_matters_to_a_divisor_and_not_to_an_integer(decide, n_left):
+    with new_graph():
+        result = check(decide(tf.round([-0.25, 2.5, -1.5] * 7)))
+    assert result.ops["Round"] + result.ops["Rint"] == n_left

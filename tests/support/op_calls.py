@@ -94,7 +94,7 @@ def attrs_of(case):
     op_def, attrs = _op_def(case.op), {}
     for attr in op_def.attr:
         if kind := attr.default_value.WhichOneof("value"):
-            attrs[attr.name] = () if kind == "list" else getattr(attr.default_value, kind)
+            attrs[attr.name] = tuple(attr.default_value.list.i) if kind == "list" else getattr(attr.default_value, kind)
     for argument, given in zip(op_def.input_arg, case.inputs, strict=True):
         if argument.type_attr:
             attrs[argument.type_attr] = tf.as_dtype((given[0] if isinstance(given, tuple) else given).dtype)

@@ -48,6 +48,9 @@ class Draw(random.Random):
     def shape(self, least=0, most=3):
         return [self.size() for _ in range(self.randint(least, most))]
 
+    def filled_shape(self, rank):
+        return [0 if self.random() < 0.02 else self.randint(1, 4) for _ in range(rank)]
+
     def near(self, number):
         return number + self.choice([-1, 1]) if self.rarely() else number
 
@@ -98,9 +101,9 @@ def family(ops):
 
 
 UNARY = """
-    Abs Acos Acosh Asin Asinh Atan Atanh Ceil Conj Cos Cosh Exp Expm1 Floor Identity Inv Invert IsFinite IsInf IsNan
-    LeakyRelu Log Log1p LogicalNot Neg OnesLike PreventGradient Rank Reciprocal Relu Relu6 Rint Round Rsqrt Sigmoid
-    Sign Sin Sinh Snapshot Sqrt Square StopGradient Tan Tanh Where ZerosLike
+    Abs Acos Acosh Asin Asinh Atan Atanh Ceil Conj Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Inv Invert IsFinite
+    IsInf IsNan LeakyRelu Log Log1p LogicalNot Neg OnesLike PreventGradient Rank Reciprocal Relu Relu6 Rint Round Rsqrt
+    Selu Sigmoid Sign Sin Sinh Snapshot Softplus Softsign Sqrt Square StopGradient Tan Tanh Where ZerosLike
 """
 BINARY = """
     Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual LeftShift
@@ -399,3 +402,145 @@ def gather_nd(draw):
     shape = draw.shape(1)
     depth = draw.randint(0, len(shape))
     return [draw.tensor(shape), draw.indices([*draw.shape(0, 2), depth], min(shape))], {}
+
+
+family("Softmax LogSoftmax Diag MatrixDiag MatrixDiagPart")(unary)
+family("DiagPart")(lambda draw: ([draw.tensor(draw.like(draw.shape(0, 2) * 2))], {}))
+family("StatelessRandomGetKeyCounter")(lambda draw: ([draw.tensor(draw.like([2]))], {}))
+
+
+@family("TopKV2")
+def top_k(draw):
+    shape = [*draw.shape(0, 2), draw.choice([0, 1, 3, 20])]
+    attrs = {"sorted": draw.random() < 0.8, "index_type": draw.choice([tf.int32, tf.int64])}
+    return [draw.tensor(shape), draw.near(draw.choice([1, shape[-1], draw.randint(0, shape[-1])]))], attrs
+
+
+@family("Einsum")
+def einsum(draw):
+    sizes, batch = dict(zip("abcD", draw.filled_shape(4), strict=True)), draw.filled_shape(draw.randint(0, 2))
+    terms = [draw.choices([*sizes], k=draw.randint(0, 3)) for _ in range(draw.choice([1, 2, 2]))]
+    letters = sorted({letter for term in terms for letter in term})
+    terms.append(draw.sample(letters, draw.randint(0, len(letters))) + ["a"] * draw.rarely())
+    if draw.flag():
+        for term in terms:
+            term[(at := draw.randint(0, len(term))) : at] = ["..."] * (draw.random() < 0.85)
+    shapes = [[draw.like([sizes[x]]) if x in sizes else draw.broadcastable(batch) for x in term] for term in terms[:-1]]
+    *inputs, output = map("".join, terms)
+    operands = tuple(draw.tensor([size for part in shape for size in part]) for shape in shapes)
+    return [operands], {"equation": f"{','.join(inputs)}->{output}"}
+
+
+def band(draw):
+    """The shapes of some matrices and of their packed diagonals, and which diagonals those are."""
+    batch, (n_rows, n_columns) = draw.shape(0, 1), draw.filled_shape(2)
+    lowest, highest = sorted(draw.near(draw.randint(min(0, 1 - n_rows), max(0, n_columns - 1))) for _ in range(2))
+    length = max(0, min(n_rows + min(highest, 0), n_columns - max(lowest, 0)))
+    packed = [*batch, *[highest - lowest + 1] * (lowest < highest), length]
+    k = draw.choice([lowest, [lowest], [lowest] * 2]) if lowest == highest else [lowest, highest]
+    return [*batch, n_rows, n_columns], draw.like(packed), k
+
+
+def matrix_diag(draw):
+    shape, packed, k = band(draw)
+    return [draw.tensor(packed), k, *(draw.choice([-1, draw.near(size)]) for size in shape[-2:]), draw.tensor([])]
+
+
+def matrix_diag_part(draw):
+    shape, _, k = band(draw)
+    return [draw.tensor(shape), k, draw.tensor([])]
+
+
+def matrix_set_diag(draw):
+    shape, packed, k = band(draw)
+    return [draw.tensor(shape), draw.tensor(packed), k]
+
+
+def band_family(op, draw_inputs):
+    alignments = ["LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT"]
+    family(f"{op}V2")(lambda draw: (draw_inputs(draw), {}))
+    family(f"{op}V3")(lambda draw: (draw_inputs(draw), {"align": draw.choice(alignments)}))
+
+
+band_family("MatrixDiag", matrix_diag)
+band_family("MatrixDiagPart", matrix_diag_part)
+band_family("MatrixSetDiag", matrix_set_diag)
+
+
+@family("MatrixSetDiag")
+def set_main_diagonal(draw):
+    shape = draw.shape(2)
+    return [draw.tensor(shape), draw.tensor(draw.like([*shape[:-2], min(shape[-2:])]))], {}
+
+
+def blocks_and_margins(draw):
+    blocks = draw.filled_shape(draw.randint(1, 2))
+    return blocks, draw.indices([len(blocks), 2], 2)
+
+
+@family("SpaceToBatchND")
+def space_to_batch(draw):
+    blocks, paddings = blocks_and_margins(draw)
+    sizes = [block * draw.randint(1, 3) - sum(pair) for block, pair in zip(blocks, paddings.tolist(), strict=True)]
+    return [draw.tensor(draw.like([draw.size(), *sizes, *draw.shape(0, 1)])), blocks, paddings], {}
+
+
+@family("BatchToSpaceND")
+def batch_to_space(draw):
+    blocks, crops = blocks_and_margins(draw)
+    shape = [int(np.prod(blocks)) * draw.size(), *draw.filled_shape(len(blocks) + draw.flag())]
+    return [draw.tensor(draw.like(shape)), blocks, crops], {}
+
+
+def image_of_blocks(draw, powers):
+    block = draw.randint(2, 3)
+    shape = [size * block**power for size, power in zip(draw.filled_shape(4), powers, strict=True)]
+    return [draw.tensor(draw.like(shape))], {"block_size": block}
+
+
+family("SpaceToDepth")(lambda draw: image_of_blocks(draw, [0, 1, 1, 0]))
+family("DepthToSpace")(lambda draw: image_of_blocks(draw, [0, 0, 0, 2]))
+
+
+@family("TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate")
+def tensor_scatter(draw):
+    shape, batch = draw.filled_shape(draw.randint(1, 3)), draw.shape(not draw.rarely(), 2)
+    depth = draw.randint(not draw.rarely(), len(shape))
+    indices = draw.indices([*batch, depth], min(shape[:depth], default=0))
+    return [draw.tensor(shape), indices, draw.tensor(draw.like(batch + shape[depth:]))], {}
+
+
+@family("ScatterNd")
+def scatter_nd(draw):
+    (tensor, indices, updates), _ = tensor_scatter(draw)
+    return [indices, updates, list(tensor.shape)], {}
+
+
+@family("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum")
+def unsorted_segments(draw):
+    ids, n_segments = draw.shape(0, 2), draw.size()
+    data = draw.tensor(draw.like(ids + draw.shape(0, 1)))
+    return [data, np.asarray(draw.indices(ids, n_segments + 1) - np.int32(1)), draw.near(n_segments)], {}
+
+
+@family("SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum")
+def sorted_segments(draw):
+    ids = draw.indices([draw.randint(0, 6)], 4)
+    return [draw.tensor(draw.like([len(ids), *draw.shape(0, 2)])), ids if draw.rarely() else np.sort(ids)], {}
+
+
+def convolution(draw, n_spatial, paddings):
+    window, channels, stride = [draw.randint(1, 3) for _ in range(n_spatial)], draw.randint(1, 3), draw.randint(1, 3)
+    x = draw.tensor([draw.randint(1, 2), *(size + 1 for size in draw.filled_shape(n_spatial)), draw.near(channels)])
+    attrs = {
+        "strides": [draw.near(1), *(draw.near(stride) for _ in window), 1],
+        "dilations": [1, *(draw.choice([1] * 4 ** (n_spatial - 1) + [2]) for _ in window), 1],
+        "padding": draw.choice(paddings),
+    }
+    if attrs["padding"] == "EXPLICIT":
+        attrs["explicit_paddings"] = [0, 0, *(draw.randint(0, 3) for _ in range(2 * n_spatial)), 0, 0]
+    return [x, draw.tensor([*window, channels, draw.size()])], attrs
+
+
+family("Conv2D DepthwiseConv2dNative")(lambda draw: convolution(draw, 2, ["SAME", "VALID", "EXPLICIT"]))
+family("Conv3D")(lambda draw: convolution(draw, 3, ["SAME", "VALID"]))

@@ -6,12 +6,12 @@ from grappler.rewrite.language import RESULT, Decline, RuleSet, any_of, constant
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.values import PlainShape
 from grappler.rewrite.views import Node, Tensor
-from grappler.schema.dtypes import BOOL, COMPLEXES, FLOATS, INT32, INT64, INTEGERS, Array
+from grappler.schema.dtypes import BOOL, COMPLEXES, DOUBLE, FLOAT, FLOATS, INT32, INT64, INTEGERS, Array
 
 RULES = RuleSet("constfold")
 
 x, y, z, own_type = tensors("x y z own_type")
-axes, paddings = constants("axes paddings")
+axes, paddings, values = constants("axes paddings values")
 keeps_shape = same_shape(x, RESULT)
 reductions = [getattr(op, name) for name in sorted(REDUCTIONS)]
 
@@ -43,6 +43,12 @@ def fix_target_shape(result_shape: PlainShape) -> Answer:
     if sizes.count(-1) > 1 or (-1 in sizes and 0 in sizes) or max(sizes, default=0) >= 2**31:
         return Decline("its target has an unknown shape in more than one dimension")
     return op.Reshape(x, sizes)
+
+
+@RULES.rule(op.Cast(op.Round(values), DstT=own_type), where=dtype(values, FLOAT, DOUBLE), priority=1)
+def round_constant_for_integers(own_type: int) -> Answer:
+    """Round differs from Rint only in a zero's sign, which would keep it from being folded, and no integer has."""
+    return op.Cast(op.Rint(values), DstT=own_type) if own_type in INTEGERS else None
 
 
 @RULES.rule(op.Transpose(x, axes))

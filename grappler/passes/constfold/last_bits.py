@@ -31,7 +31,7 @@ _CONTINUOUS = (
         Split SplitV Unpack Pack Concat ConcatV2 Gather GatherV2 GatherNd Select SelectV2
         SpaceToBatchND BatchToSpaceND SpaceToDepth DepthToSpace ResizeBilinear ResizeNearestNeighbor
         AddN Sub Neg Abs Square SquaredDifference Maximum Minimum ClipByValue Sum Mean Max Min Cumsum L2Loss
-        Sin Cos Atan Tanh Erf Sigmoid Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Softmax LogSoftmax
+        Sin Cos Atan Tanh Erf Erfc Sigmoid Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Softmax LogSoftmax
         MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Conv2D Conv3D DepthwiseConv2dNative
         Conv2DBackpropInput Conv3DBackpropInputV2 MaxPool MaxPool3D AvgPool AvgPool3D
     """)
