@@ -70,6 +70,17 @@ def test_each_channel_keeps_its_precision(layer, storage):
     assert stored_as(optimized) == [storage] and report["bytes_after"] < SHARES[storage] * report["bytes_before"]
 
 
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16], ids=["float16", "bfloat16"])
+def test_int8_halves_weights_of_16_bits(dtype):
+    weight = noise(256, 128) * np.geomspace(0.004, 10, 128)
+    with new_graph():
+        x = floats([128, 256])
+        y = tf.cast(tf.cast(x, dtype) @ tf.constant(weight.astype(dtype.as_numpy_dtype)), tf.float32)
+        optimized = shrink(y, {x: np.sign(weight.T)}, "int8")
+    report = optimized.result.report
+    assert stored_as(optimized) == ["int8"] and report["bytes_after"] < 0.55 * report["bytes_before"]
+
+
 @both
 @pytest.mark.parametrize("layer", ["dense", "transposed", "weight first", "batched", "convolution"])
 def test_a_weight_too_large_to_fold_is_expanded_in_slices(layer, storage, low_folding_limit):
@@ -133,7 +144,7 @@ def with_value(value):
         ("fp16", lambda x: x @ (noise(64, 64) * 1e-7), "relative error would be"),
         ("int8", lambda x: x + noise(64, 64), "element by element"),
         ("fp16", lambda x: tf.cast(x < noise(64, 64), tf.float32), "compared"),
-        ("int8", lambda x: tf.cast(x, tf.half) @ noise(64, 64).astype(np.float16), "16 bits"),
+        ("fp16", lambda x: tf.cast(x, tf.half) @ noise(64, 64).astype(np.float16), "16 bits"),
         ("int8", lambda x: tf.einsum("ab,bcd->acd", x, noise(64, 16, 16)), "in each call"),
         ("int8", lambda x: tf.nn.conv2d(x[None, None], noise(1, 8, 32, 32), 1, "SAME"), "in each call"),
         ("int8", lambda x: x @ noise(64, 15), None),

@@ -23,13 +23,14 @@ MIN_VECTOR_ELEMENTS = 1 << 16  # shorter ones are biases and statistics: they we
 
 class _Storage(NamedTuple):
     encode: Callable[[Array, tuple[int, ...]], Encoded]
+    n_bytes: int  # of an element
     max_error: float  # several times that of ordinary weights
     suits_elementwise_ops: bool
 
 
 _STORAGES = {
-    "fp16": _Storage(lambda weight, _: as_fp16(weight), 1e-3, suits_elementwise_ops=True),
-    "int8": _Storage(as_int8, 1e-1, suits_elementwise_ops=False),
+    "fp16": _Storage(lambda weight, _: as_fp16(weight), 2, 1e-3, suits_elementwise_ops=True),
+    "int8": _Storage(as_int8, 1, 1e-1, suits_elementwise_ops=False),
 }
 
 
@@ -67,7 +68,7 @@ def _shrink(edit: Edit, finder: Uses, node: int, storage: str, has_init_op: bool
     assert value is not None
     method, uses = _STORAGES[storage], finder.of(edit, node)
     weight = Weight(edit.name(node), value.shape, value.dtype.name, value.nbytes, value.nbytes)
-    if value.itemsize == 2:
+    if value.itemsize <= method.n_bytes:
         return weight._replace(reason="it has 16 bits already")
     if edit.follows(node, FRAME_EDGE):
         return weight._replace(reason="it is made in or after a TF1 loop")

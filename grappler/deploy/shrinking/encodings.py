@@ -26,12 +26,13 @@ def as_fp16(weight: Array) -> Encoded:
 
 def as_int8(weight: Array, channel_axes: tuple[int, ...]) -> Encoded:
     others = tuple([axis for axis in range(weight.ndim) if axis not in channel_axes])
-    values = np.empty(weight.shape, np.int8)
+    values, wide = np.empty(weight.shape, np.int8), np.promote_types(weight.dtype, np.float32)
+    smallest = np.finfo(np.float16 if weight.dtype == np.float16 else wide).tiny  # bfloat16 has float32's range
     with np.errstate(all="ignore"):
         scale = np.maximum(weight.max(others, keepdims=True), -weight.min(others, keepdims=True)) / _MAX_INT8
-        scale[scale < np.finfo(weight.dtype).tiny] = 1  # TensorFlow takes a subnormal number for zero
+        scale = np.maximum(scale, smallest).astype(weight.dtype)  # TensorFlow takes a subnormal number for zero
         for piece, scales, rounded in _pieces(weight, scale, written=values):
-            rounded[...] = np.rint(piece / scales)
+            rounded[...] = np.rint(piece.astype(wide, copy=False) / scales).clip(-_MAX_INT8, _MAX_INT8)
     return Encoded(values, scale)
 
 
