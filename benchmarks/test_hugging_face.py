@@ -64,16 +64,24 @@ def measure(jobs, folder):
     return figures
 
 
-@pytest.mark.parametrize("one_dnn", ["0", "1"], ids=["plain", "oneDNN"])
-@pytest.mark.parametrize("name", [*hugging_face.MODELS, *CORPUS_MODELS])
-def test_serving(benchmark, tmp_path, monkeypatch, name, one_dnn):
-    model = find_model(name)
-    seconds, peak = model.serve(tmp_path / "serving")
+@pytest.fixture(scope="module", params=[*hugging_face.MODELS, *CORPUS_MODELS])
+def contest(request, tmp_path_factory):
+    """The jobs to time, and what it took to make ours."""
+    model, served = find_model(request.param), tmp_path_factory.mktemp("models") / "serving"
+    seconds, peak = model.serve(served)
     with ExitStack() as files:
-        jobs = [*model.jobs(files, original=model.path, serving=tmp_path / "serving"), *model.rivals()]
-        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
-        figures = benchmark.pedantic(measure, (jobs, tmp_path))
-    benchmark.extra_info.update(figures, optimize_seconds=seconds, optimize_mib=peak)
+        jobs = [*model.jobs(files, original=model.path, serving=served), *model.rivals()]
+        yield jobs, {"optimize_seconds": seconds, "optimize_mib": peak}
+
+
+@pytest.mark.parametrize("one_dnn", ["0", "1"], ids=["plain", "oneDNN"])
+def test_serving(benchmark, tmp_path, monkeypatch, contest, one_dnn):
+    jobs, costs = contest
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
+    if one_dnn == "1":  # that setting is nothing to ONNX Runtime
+        jobs = [job for job in jobs if job.label != "onnx"]
+    figures = benchmark.pedantic(measure, (jobs, tmp_path))
+    benchmark.extra_info.update(figures | costs)
     assert figures["serving_error"] <= 1e-4
 
 
