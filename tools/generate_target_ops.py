@@ -7,14 +7,17 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from grappler.ops.traits import op_set
 from grappler.protos import GraphDef
@@ -47,6 +50,14 @@ ONNX_REWRITES = op_set("""
     TensorArrayGatherV3 TensorArrayReadV3 TensorArrayScatterV3 TensorArraySizeV3 TensorArrayV3 TensorArrayWriteV3
 """)
 
+# For an op that it has no rule for, OpenCV tries its layer of that name. These were made for ONNX, and take other
+# inputs. Of a Switch, it guesses the branch.
+OPENCV_NAMESAKES = op_set("BatchMatMul DepthToSpace Einsum Gather Merge Requantize SpaceToDepth Switch Tile TopK")
+OPENCV_IDIOMS = op_set("BatchToSpaceND Shape")  # it takes them only together with their neighbours
+OPENCV_PASSING = op_set("IdentityN")  # a lowering of several outputs writes it, and the next round removes it
+
+TFJS_PARTIAL = op_set("Einsum")  # it takes no ellipsis
+
 
 def tflite() -> tuple[str, set[str]]:
     from ai_edge_litert.schema_py_generated import BuiltinOperator
@@ -56,17 +67,22 @@ def tflite() -> tuple[str, set[str]]:
     return f"TF Lite {import_module('tensorflow').__version__}", same_names | TFLITE_REWRITES
 
 
-def openvino() -> tuple[str, set[str]]:
-    """Its package has no list, so it is given each op. A node without inputs crashes it only if it has a rule."""
-    import_module("openvino.frontend")
+def _probed(has_rule: Callable[[str], bool]) -> set[str]:
+    """For a package without a list, which is given each op. A malformed node crashes it only if it has a rule."""
     ops, taken = sorted(registered_ops()), set()
     while ops:
         with ProcessPoolExecutor(1, get_context("fork")) as pool, suppress(BrokenProcessPool):
             while ops:
                 taken.add(op := ops.pop())
-                if not pool.submit(_openvino_has_rule, op).result():
+                if not pool.submit(has_rule, op).result():
                     taken.remove(op)
-    return f"OpenVINO {version('openvino')}", taken
+    return taken
+
+
+def openvino() -> tuple[str, set[str]]:
+    os.environ["CI"] = "true"  # no usage statistics
+    import_module("openvino.frontend")
+    return f"OpenVINO {version('openvino')}", _probed(_openvino_has_rule)
 
 
 @cache
@@ -94,11 +110,39 @@ def onnx() -> tuple[str, set[str]]:
     return f"tf2onnx {version('tf2onnx')}", (handled | ONNX_REWRITES) & registered_ops().keys()
 
 
+def opencv() -> tuple[str, set[str]]:
+    package = f"OpenCV {import_module('cv2').__version__}"
+    return package, _probed(_opencv_has_layer) - OPENCV_NAMESAKES | OPENCV_IDIOMS | OPENCV_PASSING
+
+
+def _opencv_has_layer(op: str) -> bool:
+    import cv2
+
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    graph = GraphDef(node=[{"name": "x", "op": "Placeholder"}, {"name": "y", "op": op, "input": ["x"]}])
+    try:
+        network = cv2.dnn.readNetFromTensorflow(np.frombuffer(graph.SerializeToString(), np.uint8))
+        network.setInput(np.ones((1, 2, 2, 2), np.float32))
+        network.forward()
+    except cv2.error as error:
+        return "Can't create layer" not in str(error)
+    return True
+
+
+def tfjs() -> tuple[str, set[str]]:
+    """It only reads the package's files, so `pip install --no-deps tensorflowjs` is enough."""
+    lists = Path(str(distribution("tensorflowjs").locate_file("tensorflowjs/op_list"))).glob("*.json")
+    ops = {entry["tfOpName"] for path in lists for entry in json.loads(path.read_text())}
+    return f"TensorFlow.js {version('tensorflowjs')}", ops - TFJS_PARTIAL
+
+
 # Each gives the package with its version, and the ops.
 SOURCES = {
     "tflite": tflite,
     "onnx": onnx,
     "openvino": openvino,
+    "opencv": opencv,
+    "tfjs": tfjs,
 }
 
 if __name__ == "__main__":

@@ -90,6 +90,10 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
         from grappler.program.initialization import keep_initializers
 
         keep_initializers(program, context.trace.notes)
+    if is_bare and options.passes is options.config is None and options.target in (None, "opencv"):
+        from grappler.targets import sparing
+
+        (sparing.spare_open_sizes if options.target else sparing.spare_opencv)(program.module)
     _run_passes(program, plan, context)
     if program.is_frozen:
         from grappler.deploy.devices import note_foreign_devices

@@ -53,6 +53,7 @@ class Module:
         self.aliased: list[Function] = []  # those that other tools look up, and look for calls of
         self.may_grow = True
         self.reader_ops: frozenset[str] | None = None  # those of the converter that it is for, if any
+        self.idiom_nodes: list[str] = []  # in the top graph; an importer matches them as they stand
         self.trains_top_graph = self.trains_functions = False  # where a loader lets users take gradients
         self.graph_read = graph
         self.n_nodes_read = graph.n_nodes + sum([function.n_nodes_in_data for function in self.functions_read])
@@ -70,9 +71,11 @@ class Module:
 
     def inherent_roles(self) -> dict[int, int]:
         roles = inherent_roles(self.top.graph, self.differentiable)
+        opaque = [node for node in map(self.top.graph.find, self.idiom_nodes) if node is not None]
         if self.trains_top_graph:
-            for node in nodes_declaring_more(self.top.graph, self._data, _NODE_FIELD):
-                roles[node] = roles.get(node, 0) | OPAQUE
+            opaque += nodes_declaring_more(self.top.graph, self._data, _NODE_FIELD)
+        for node in opaque:
+            roles[node] = roles.get(node, 0) | OPAQUE
         return roles
 
     def functions(self) -> Iterator[Function]:

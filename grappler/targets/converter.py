@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -59,16 +59,21 @@ class Converter:
     reads_folders: bool = False  # it also takes a SavedModel, which can hold tables and variables
     fuses: Callable[[Function], bool] = lambda _: False  # whether it makes one op of a call, whatever the body holds
 
-    @cached_property
-    def _data(self) -> Any:
-        return json.loads(files("grappler.targets").joinpath(f"ops/{self.name}.json").read_bytes())
-
     @property
     def version(self) -> str:
         """The package that the ops are those of, as in "tf2onnx 1.17.0"."""
-        return self._data["version"]
+        return _listing(self.name)["version"]
 
     @cached_property
     def ops(self) -> frozenset[str]:
         """Those that it takes. No rule writes another, so none undoes a lowering."""
-        return frozenset(self._data["ops"])
+        return listed_ops(self.name)
+
+
+@cache
+def _listing(name: str) -> Any:
+    return json.loads(files("grappler.targets").joinpath(f"ops/{name}.json").read_bytes())
+
+
+def listed_ops(name: str) -> frozenset[str]:
+    return frozenset(_listing(name)["ops"])

@@ -18,6 +18,8 @@ TARGET_NAMES = (  # each is also a module here, which defines TARGET
     "tflite",
     "onnx",
     "openvino",
+    "opencv",
+    "tfjs",
 )
 
 Step: TypeAlias = Callable[[Program, Context], None]

@@ -22,9 +22,7 @@ def check_in_runtime(
     target: str, program: Program, model: Handover, trials: list[Trial], tolerance: float | None
 ) -> dict[str, Any]:
     """The "runtime" of a report's verification. MismatchError if the model does not convert, or answers otherwise."""
-    if (runtime := RUNTIMES.get(target)) is None:
-        return _untried(target, "it does not run from Python")
-    if runtime.lacking:
+    if (runtime := RUNTIMES[target]).lacking:
         lacking = " and ".join(runtime.lacking)
         return _untried(runtime.title, f"it needs {lacking}; install the `{target}` extra of tf-grappler")
     defaults = _defaults_of_inputs(program, model)

@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -18,16 +20,25 @@ NO_STATISTICS = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1",
 class Runtime(NamedTuple):
     title: str
     packages: tuple[str, ...]  # as they are imported
+    programs: tuple[str, ...] = ()
+    node_modules: tuple[str, ...] = ()
 
     @property
     def lacking(self) -> list[str]:
-        return [package for package in self.packages if importlib.util.find_spec(package) is None]
+        folders = [Path(folder) for folder in os.environ.get("NODE_PATH", "").split(os.pathsep) if folder]
+        return [
+            *(package for package in self.packages if importlib.util.find_spec(package) is None),
+            *(program for program in self.programs if shutil.which(program) is None),
+            *(f"{name} on NODE_PATH" for name in self.node_modules if not any((f / name).is_dir() for f in folders)),
+        ]
 
 
 RUNTIMES = {  # each is also a module here, which defines `load(model: Handover, scratch: Path) -> Run`
     "tflite": Runtime("TF Lite", ("ai_edge_litert",)),
     "onnx": Runtime("ONNX Runtime", ("tf2onnx", "onnxruntime")),
     "openvino": Runtime("OpenVINO", ("openvino",)),
+    "opencv": Runtime("OpenCV", ("cv2",)),
+    "tfjs": Runtime("TensorFlow.js", (), ("tensorflowjs_converter", "node"), ("@tensorflow/tfjs",)),
 }
 
 

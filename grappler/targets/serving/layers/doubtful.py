@@ -13,7 +13,8 @@ from grappler.rewrite.runner import RulePass
 from grappler.rewrite.values import PlainShape
 from grappler.rewrite.views import Node
 from grappler.schema.dtypes import FLOAT, Array
-from grappler.targets.serving.layers import norms, transposes
+from grappler.targets.lowerings import layer_norm
+from grappler.targets.serving.layers import transposes
 from grappler.targets.serving.layers.table import x
 
 NAME = "doubtful_layers"
@@ -52,7 +53,7 @@ def _only_if(pays: Callable[[Node], bool], rewrite: _Visitor) -> _Visitor:
 def _write_out_short_norm(sizes: Array, epsilon: float, x_shape: PlainShape) -> Answer:
     if x_shape and math.prod(size or 1 for size in x_shape[:-1]) > MAX_ROWS_FOR_NORM:
         return Decline("with oneDNN, this is the faster form for so many rows; --tune times both")
-    return norms.write_out_layer_norm(sizes, epsilon, x_shape)
+    return layer_norm.write_out_layer_norm(sizes, epsilon, x_shape)
 
 
 def _pass_of(store: _Visitor, turn_round: _Visitor, write_out: Callable[..., Answer]) -> RulePass:
@@ -60,7 +61,7 @@ def _pass_of(store: _Visitor, turn_round: _Visitor, write_out: Callable[..., Ans
     products = op.MatMul, op.BatchMatMul, op.BatchMatMulV2
     rules.visit(*products, reading=[op.Const], name="store_weights_transposed")(store)
     rules.visit(op.MatMul, reading=[op.Const], name="multiply_tied_weights_from_the_left")(turn_round)
-    rules.rule(norms.FUSED_LAYER_NORM, where=dtype(x, FLOAT), name="write_out_layer_norm")(write_out)
+    rules.rule(layer_norm.FUSED_LAYER_NORM, where=dtype(x, FLOAT), name="write_out_layer_norm")(write_out)
     return RulePass(rules)
 
 
@@ -70,5 +71,5 @@ BY_SHAPE = _pass_of(
     _only_if(_has_many_rows, _TURN_ROUND),
     _write_out_short_norm,
 )
-EVERYWHERE = _pass_of(_STORE, _TURN_ROUND, norms.write_out_layer_norm)
+EVERYWHERE = _pass_of(_STORE, _TURN_ROUND, layer_norm.write_out_layer_norm)
 NOWHERE = RulePass(RuleSet(NAME))
