@@ -282,12 +282,13 @@ cdef class Matcher:
             return self._is_literal(edit, held, operand)
         if step.code == ARRAY:
             value = _value_of(edit, held)
-            return value is not None and value.shape == operand[0] and value.tolist() == operand[1]
+            return value is not None and value.shape == operand[0] and _is_same_value(value.tolist(), operand[1])
         if step.code == ATTRIBUTE:
-            return kind_in(edit, held.node).attrs.get(operand[0]) == operand[1]
+            return _is_same_value(kind_in(edit, held.node).attrs.get(operand[0]), operand[1])
         if step.code == SAME_ATTRIBUTE:
             other = self.registers[step.number]
-            return kind_in(edit, held.node).attrs.get(operand[0]) == kind_in(edit, other.node).attrs.get(operand[1])
+            value = kind_in(edit, other.node).attrs.get(operand[1])
+            return _is_same_value(kind_in(edit, held.node).attrs.get(operand[0]), value)
         if step.code == DTYPE:
             kind = kind_in(edit, held.consumer)
             types, position = (kind.output_types, held.port) if held.slot == NONE else (kind.input_types, held.slot)
@@ -346,6 +347,15 @@ cdef class Matcher:
             bits = value.view(f"u{value.itemsize}")
             self.is_uniform[kind] = value.size == 1 or not any(value.strides) or (bits == bits.item(0)).all()
         return self.is_uniform[kind]
+
+
+cdef bint _is_same_value(a, b) except -1:
+    # As ==, but 0.0 is not -0.0.
+    if a != b:
+        return False
+    if isinstance(a, (tuple, list)):
+        return all([_is_same_value(first, second) for first, second in zip(a, b)])
+    return not isinstance(a, float) or a != 0 or copysign(1, a) == copysign(1, b)
 
 
 cdef inline bint _is_same(Register a, Register b) noexcept:

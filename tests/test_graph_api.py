@@ -10,7 +10,7 @@ import grappler
 from grappler.rules import op, tensors
 from grappler.testing import evaluate_nodes
 from support.graphs import assert_same, flag, floats, new_graph, noise, ops, v1
-from support.saved_models import call, serve
+from support.saved_models import call, read_meta_graph, serve
 
 KERNEL, INPUT = noise(3, 4), noise(2, 3)
 
@@ -199,3 +199,38 @@ def test_the_commands_as_functions_take_a_program(program):
         edit.replace("kernel", KERNEL * 2)
     with pytest.raises(grappler.GrapplerError, match=r"probs|sum"):
         grappler.verify(program, result)
+    assert grappler.optimize(program, verify=True).report["verification"]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_an_edit_may_change_a_shape(tmp_path, freeze):
+    model = tf.Module()
+    model.run = tf.function(lambda x: {"y": -tf.nn.relu(x)}, [tf.TensorSpec([None, 2])])
+    tf.saved_model.save(model, tmp_path / "in", signatures=model.run)
+    program = grappler.load(tmp_path / "in", freeze=freeze)
+    for name, graph in {None: program.graph, **program.functions}.items():
+        with program.edit(name) as edit:
+            for node in graph.nodes(op="Relu"):
+                edit.replace(node, op.Max(node.outputs[0], 1))
+    grappler.optimize(program).save(tmp_path / "out")
+    for run in (serve, call):
+        assert_same([{"y": np.float32([-3])}], run(tmp_path / "out", [("serving_default", {"x": [[1.0, 3.0]]})]))
+    shape = read_meta_graph(tmp_path / "out").signature_def["serving_default"].outputs["y"].tensor_shape
+    assert [dim.size for dim in shape.dim] == [-1]
+
+
+def test_an_edit_in_a_loop_reads_only_the_loops_tensors():
+    with new_graph() as graph:
+        v1.disable_control_flow_v2()
+        try:
+            _, last = v1.while_loop(lambda i, _: i < 2, lambda i, t: (i + 1, tf.nn.relu(t, "step")), [0, floats([])])
+        finally:
+            v1.enable_control_flow_v2()
+        tf.identity(last, "out")
+    program = grappler.load(graph.as_graph_def(), fetch="out")
+    (step,) = program.graph["while/step"].outputs
+    with pytest.raises(grappler.GrapplerError, match="inside and outside a loop"), program.edit() as edit:
+        edit.replace(step, step * program.graph["x"].outputs[0])
+    with program.edit() as edit:
+        edit.replace(step, step * 2.0)
+    assert value_of(program, "out", x=3.0) == 12

@@ -12,6 +12,7 @@ from grappler.errors import InputError
 from grappler.functions.body import Scope
 from grappler.graph.names import suggest
 from grappler.program.packaging import sole_program
+from grappler.program.recorded_shapes import inferred_shapes, output_infos, with_callers
 from grappler.program.renaming import rename_nodes
 from grappler.rewrite.context import Context
 from grappler.rewrite.editing import Edit
@@ -57,12 +58,20 @@ class Program(Loaded):
         try:
             yield edit
             graph, names = edit._commit()
+            old_shapes = inferred_shapes(program.module, output_infos(program))
             rename_nodes(program, scope, names)
             scope.graph = graph
             del self._views[scope]
             if function is not None:  # what was known of its callers may no longer hold
                 del program.module.shapes
                 self._views.clear()
+            if edit._may_change_shapes(self._view(scope)):
+                self._reshaped = self._reshaped | {*with_callers(program.module, scope)}
+                infos = output_infos(program)
+                for info, old, new in zip(infos, old_shapes, inferred_shapes(program.module, infos), strict=True):
+                    if new is not None and new != old:  # otherwise the signature may know more than we do
+                        info.tensor_shape.CopyFrom(new)
+            self._is_edited = True
         finally:
             edit._is_open = self._is_in_edit = False
 

@@ -9,16 +9,20 @@ from grappler.api.options import Options
 from grappler.api.planning import make_plan
 from grappler.formats.model import MetaGraph, ModelFile
 from grappler.formats.reading import read_model, select_meta_graphs
-from grappler.functions.body import SPLICE_BYTES
+from grappler.functions.body import SPLICE_BYTES, Scope
 from grappler.graph.names import node_name
 from grappler.passes.driver import Plan
 from grappler.program.program import Program, can_be_fine_tuned
+from grappler.program.recorded_shapes import without_recorded_shapes
 from grappler.program.roles import Roles
 from grappler.schema.messages import Message
 
 
 class Loaded:
     """A model that `load` has read, and that may have been edited since. `grappler.ir.Program` is one."""
+
+    _is_edited = False
+    _reshaped: frozenset[Scope] = frozenset()  # the graphs in which an edit may have changed a shape
 
     def __init__(self, program: Program, options: Options, plan: Plan) -> None:
         self._program, self._options, self._plan = program, options, plan
@@ -41,14 +45,14 @@ def file_of(model: Any) -> ModelFile:
         return read_model(model.graph if isinstance(model, GrapplerItem) else model)
     program = model._program
     program.file.check_unchanged()
-    return replace(program.file, meta_graphs=[_current(program)], notes=[*program.file.notes])
+    return replace(program.file, meta_graphs=[_current(model)], notes=[*program.file.notes])
 
 
 def load_programs(model: Any, options: Options, plan: Plan) -> list[Program]:
     """One for each MetaGraph that the options choose."""
     stays_trainable, ops = not (options.for_serving or options.for_graph_def), plan.declared_ops
     if isinstance(model, Loaded):
-        programs = [_copy(model._program, options, stays_trainable, ops)]
+        programs = [_copy(model, options, stays_trainable, ops)]
     elif isinstance(model, GrapplerItem):
         programs = [_program_of_item(model, options, ops)]
     else:
@@ -78,12 +82,14 @@ def _program_of_item(item: GrapplerItem, options: Options, ops: Sequence[Message
     return program
 
 
-def _current(program: Program) -> MetaGraph:
-    return MetaGraph(program.meta_graph, program.module.chunks(SPLICE_BYTES))
+def _current(model: Loaded) -> MetaGraph:
+    with without_recorded_shapes(model._reshaped):
+        return MetaGraph(model._program.meta_graph, model._program.module.chunks(SPLICE_BYTES))
 
 
-def _copy(program: Program, options: Options, stays_trainable: bool, ops: Sequence[Message]) -> Program:
+def _copy(model: Loaded, options: Options, stays_trainable: bool, ops: Sequence[Message]) -> Program:
     """Read anew from its bytes, as passes change a module in place."""
+    program = model._program
     program.file.check_unchanged()
     file = replace(program.file, notes=[*program.file.notes], mapped=[*program.file.mapped])
     file.spares_memory |= options.rewrites_weights
@@ -91,7 +97,7 @@ def _copy(program: Program, options: Options, stays_trainable: bool, ops: Sequen
     named = options.fetch or old.fetch, options.feed or old.feed, options.keep or old.keep, old.opaque
     roles = Roles(*map(list, named))
     ops = [*ops, *module.catalog.model_ops.values()]
-    read = Program.load(file, _current(program), roles, stays_trainable and module.differentiable, ops)
+    read = Program.load(file, _current(model), roles, stays_trainable and module.differentiable, ops)
     return replace(
         program,
         file=file,

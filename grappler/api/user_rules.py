@@ -1,9 +1,11 @@
 """The passes that `rules=` and --rules add."""
 
 import runpy
+import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from grappler.errors import InputError, RuleError
@@ -33,7 +35,7 @@ def _read(path: Path) -> list[RuleSet]:
     if not path.is_file():
         raise InputError(f"the file of rules {path} is no regular file") if path.exists() else missing(path)
     try:
-        with _RUNNING_A_FILE:
+        with _RUNNING_A_FILE, _importing_from(path.absolute().parent):
             names = runpy.run_path(str(path), run_name="grappler_rules")
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
@@ -42,3 +44,13 @@ def _read(path: Path) -> list[RuleSet]:
     if not (rule_sets := [value for value in names.values() if isinstance(value, RuleSet)]):
         raise RuleError(f'{path} defines no RuleSet; start with RULES = RuleSet("my_rules")')
     return list(dict.fromkeys(rule_sets))
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """It comes last, so that no file in it hides an installed module."""
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))

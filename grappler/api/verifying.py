@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from grappler.api.item import GrapplerItem, fed_names
-from grappler.api.loading import file_of
+from grappler.api.loading import Loaded, file_of
 from grappler.api.options import Options
 from grappler.api.result import Result
 from grappler.errors import MismatchError
@@ -51,7 +51,10 @@ def compare_models(original: Any, optimized: Any, options: Options, locate: bool
 
 def verify_result(model: Any, result: Result, options: Options) -> dict[str, Any]:
     """The report's "verification". Raises unless the result gives the answers of the model that it came from."""
-    verdict = _compare_with_result(result._programs[0].file, result, request_of(model, options), options.format)
+    if isinstance(model, Loaded) and model._is_edited:  # it need no longer give the answers of its file
+        verdict = compare_models(model, result, options)
+    else:
+        verdict = _compare_with_result(result._programs[0].file, result, request_of(model, options), options.format)
     verdict.check()
     return verdict.to_json()
 

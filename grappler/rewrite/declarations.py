@@ -17,9 +17,10 @@ from grappler.schema.messages import Message, serialize
 from grappler.schema.ops import registered_ops
 
 _ARGUMENT = re.compile(r"\s*(?P<name>\w+)\s*:\s*((?P<count>\w+)\s*\*\s*)?(?P<type>\w+)\s*")
+_TYPE_FAMILIES = frozenset({"numbertype", "realnumbertype", "quantizedtype"})  # each counts as any type
 _PLAIN_TYPE = r"string|int|float|bool|type|shape"
 _ATTRIBUTE = re.compile(
-    rf"\s*(?P<name>\w+)\s*:\s*((?P<type>{_PLAIN_TYPE}|list\(({_PLAIN_TYPE})\))|\{{(?P<choices>[^}}]+)\}})"
+    rf"\s*(?P<name>\w+)\s*:\s*((?P<type>{_PLAIN_TYPE}|numbertype|realnumbertype|quantizedtype|list\(({_PLAIN_TYPE})\))|\{{(?P<choices>[^}}]+)\}})"
     r"\s*(>=\s*(?P<minimum>\d+)\s*)?(=\s*(?P<default>.+?)\s*)?"
 )
 
@@ -83,13 +84,16 @@ def _attribute(spec: str) -> dict[str, Any]:
     if not (found := _ATTRIBUTE.fullmatch(spec)):
         raise InputError(f"{spec!r} is not of the form 'T: type', 'T: {{float, half}}' or 'alpha: float = 0.2'")
     choices = [_word(choice) for choice in found["choices"].split(",")] if found["choices"] else []
-    attr_type = found["type"] or ("string" if re.search("['\"]", found["choices"]) else "type")
+    attr_type = "type" if found["type"] in _TYPE_FAMILIES else found["type"]
+    attr_type = attr_type or ("string" if re.search("['\"]", found["choices"]) else "type")
     fields: dict[str, Any] = {"name": found["name"], "type": attr_type}
-    if choices:
+    if choices and not (attr_type == "type" and _TYPE_FAMILIES.intersection(choices)):
         fields["allowed_values"] = _encoded(f"list({attr_type})", choices)
     if found["minimum"]:
         fields |= {"has_minimum": True, "minimum": int(found["minimum"])}
-    if found["default"]:
+    if found["default"] and attr_type == "shape" and found["default"].startswith("{"):
+        fields["default_value"] = _parsed(f"shape {found['default']}")
+    elif found["default"]:
         fields["default_value"] = _encoded(attr_type, _word(found["default"]))
     return fields
 
@@ -99,6 +103,15 @@ def _word(text: str) -> Any:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text.strip(), text.strip()))
     except (ValueError, SyntaxError):
         return text.strip()  # a dtype's name
+
+
+def _parsed(text: str) -> Message:
+    from google.protobuf import text_format
+
+    try:
+        return text_format.Parse(text, protos.AttrValue())
+    except text_format.ParseError as error:
+        raise InputError(str(error)) from None
 
 
 def _encoded(attr_type: str, value: Any) -> Message:

@@ -11,11 +11,12 @@ from grappler.functions.module import Module
 from grappler.graph import core
 from grappler.graph.attributes import encode_colocation
 from grappler.graph.names import NODE_NAME
+from grappler.rewrite.gates import straddling_loops
 from grappler.rewrite.templates import make_template
 from grappler.rewrite.views import Graph, Node, Source, Tensor
 from grappler.rewrite.visits import Neighbourhood, tensors_in
 from grappler_core.errors import StructureError
-from grappler_core.flags import ARGUMENT, COLOCATED, FETCHABLE, FIRST_OUTPUT_ONLY, GATES, RESULT
+from grappler_core.flags import ARGUMENT, COLOCATED, FETCHABLE, FIRST_OUTPUT_ONLY, FRAME_EDGE, GATES, RESULT
 from grappler_core.splice import Site, splice
 
 
@@ -30,6 +31,7 @@ class Edit:
         self._edit = core.Edit(graph._graph.marked(everywhere=FETCHABLE | FIRST_OUTPUT_ONLY), module.shapes.analyze)
         self._added = Source(self._edit, lambda: self._edit)  # of the views that `add` returns
         self._names: dict[str, int | None] = {}  # the new ones, and with None those that were given up
+        self._replaced: set[int] = set()
         self._is_open = True
 
     def replace(self, node: Node | Tensor | str, expression: Any) -> None:
@@ -47,6 +49,7 @@ class Edit:
             if not site.template.covers_all_outputs and any(port for _, _, port in edit.consumers(index)):
                 raise InputError("several of its outputs are read, so give a list with an expression for each")
         self._splice(site)
+        self._replaced.add(index)
 
     def add(self, name: str, expression: Any) -> Tensor:
         """A new node of this name. Returns its first output, which later expressions of this edit may read."""
@@ -125,9 +128,24 @@ class Edit:
             if renamed.keys() & (targets := edit.colocation(index)):
                 edit.place(index, colocation=encode_colocation([renamed.get(name, name) for name in targets]))
         try:
-            return edit.commit().marked(cleared=FETCHABLE | FIRST_OUTPUT_ONLY), renamed
+            graph = edit.commit().marked(cleared=FETCHABLE | FIRST_OUTPUT_ONLY)
         except StructureError as error:
             raise InputError(f"the edit would break the graph: {error}") from None
+        if graph.has_any(FRAME_EDGE):
+            known = {renamed.get(name, name) for name in straddling_loops(self._graph)}
+            for name in straddling_loops(Graph(graph, self._module.shapes.analyze)):
+                if name not in known:
+                    raise InputError(
+                        f"the edit would break the graph: {name!r} would read from both inside and outside a loop; "
+                        "in a loop, read its own tensors, and write a constant into the expression that uses it"
+                    )
+        return graph, renamed
+
+    def _may_change_shapes(self, after: Graph) -> bool:
+        before = self._graph
+        replaced = [(before[index], after[self._edit.name(index)]) for index in self._replaced if index < len(before)]
+        pairs = [pair for old, new in replaced for pair in zip(old.outputs, new.outputs, strict=False)]
+        return any(old.shape is None or old.shape != new.shape for old, new in pairs)
 
 
 @contextmanager

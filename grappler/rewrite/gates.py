@@ -72,5 +72,16 @@ class Gates:
         return gates | {Loop(node.attrs["frame_name"])} if node.op in ENTERS else gates
 
 
+def straddling_loops(graph: Graph) -> list[str]:
+    """The nodes whose inputs are not all in the same loops, which TensorFlow refuses to run."""
+    gates = Gates(graph)
+    loops = {node: frozenset(gate for gate in gates.of_node(node) if isinstance(gate, Loop)) for node in graph}
+    return [
+        node.name
+        for node in graph
+        if len({loops[first] for first in (*(tensor.node for tensor in node.inputs), *node.control_inputs)}) > 1
+    ]
+
+
 def _index(node: Node) -> int:
     return node.index

@@ -13,9 +13,20 @@ from grappler.errors import InputError
 from grappler.ops.groups import BIAS_ADDS, ELEMENTWISE
 from grappler.rewrite.conditions import Condition
 from grappler.rewrite.declarations import check_call, signature_of
-from grappler.rewrite.expressions import RESULT, AnyOf, Call, Expression, Literal, Output, Shared, Variable
-from grappler.rewrite.values import as_attribute, as_dtype, natural_dtype
+from grappler.rewrite.expressions import (
+    RESULT,
+    AnyOf,
+    Call,
+    Expression,
+    Literal,
+    Output,
+    Shared,
+    Variable,
+    holds_expressions,
+)
+from grappler.rewrite.values import as_array, as_attribute, as_dtype, natural_dtype
 from grappler.schema import dtypes
+from grappler.schema.messages import Message
 from grappler_core import match
 from grappler_core.flags import COMMUTATIVE, GATES
 
@@ -27,6 +38,7 @@ MAX_NODES = 256  # in one case
 
 UNIFORM_OPS = {"ZerosLike": 0, "OnesLike": 1}
 FILLING_OPS = {"Fill": 1}  # by the slot of the element
+_COMPUTE_IT = "a function under @RULES.rule(pattern) gets its value, and can compute with it"
 _LITERAL_OPS = frozenset({"Const", *UNIFORM_OPS, *FILLING_OPS})
 _EPSILONS = {dtypes.HALF: 2.0**-10, dtypes.BFLOAT16: 2.0**-7, dtypes.FLOAT: 2.0**-23, dtypes.DOUBLE: 2.0**-52}
 
@@ -80,6 +92,8 @@ class Case:
         return self.registers[0].call
 
     def place_of(self, expression: Expression) -> int:
+        if isinstance(expression, Variable) and expression.name in self.attributes:
+            raise InputError(f"it uses the attribute {expression.name!r} as a tensor; {_COMPUTE_IT}")
         if not isinstance(expression, Expression) or expression not in self.places:
             name = repr(expression.name) if isinstance(expression, Variable) else "a tensor"
             raise InputError(f"it uses {name}, which its pattern, or one of that pattern's alternatives, lacks")
@@ -229,7 +243,7 @@ class _Compiler:
         if value.ndim or dtype == dtypes.STRING or dtype in dtypes.COMPLEXES:
             if literal.is_approximate:
                 raise InputError(f"about takes one real number, not {literal.value!r}")
-            value = np.char.encode(value) if value.dtype.kind == "U" else value
+            value = as_array(literal.value, dtype) if dtype == dtypes.STRING else value
             case.steps.append(Step(match.ARRAY, index, 0, (value.shape, value.tolist())))
         else:
             bounds = _bounds(repr(value.item()), value.item(), literal.is_approximate)
@@ -253,10 +267,24 @@ class _Compiler:
 
 
 def attribute_of(call: Call, name: str, value: Any) -> Any:
+    """In the form of `Kind.attrs`."""
+    signature = signature_of(call.op)
     try:
-        return as_attribute(signature_of(call.op).attr_types[name], value)
+        if isinstance(value, Expression) or holds_expressions(value):
+            raise InputError(f"it is a plain value or one variable; {_COMPUTE_IT}")
+        value = as_attribute(signature.attr_types[name], value)
+        if name in signature.bounded_attrs:
+            _check_bounds(signature.bounded_attrs[name], value)
     except InputError as error:
         raise InputError(f"the attribute {name} of {call.op}: {error}") from None
+    return value
+
+
+def _check_bounds(attr: Message, value: Any) -> None:
+    if attr.type == "string" and value not in (choices := attr.allowed_values.list.s):
+        raise InputError(f"it is one of {b', '.join(choices).decode()}, not {value!r}")
+    if attr.has_minimum and (value if attr.type == "int" else len(value)) < attr.minimum:
+        raise InputError(f"it must be, or hold, at least {attr.minimum}")
 
 
 def _broadcasts(call: Call) -> bool:

@@ -17,7 +17,6 @@ from grappler.rewrite.patterns import attribute_of
 from grappler.rewrite.scene import AS_BOUND, Operand, Scene
 from grappler.rewrite.values import as_array, as_numpy, natural_dtype
 from grappler.schema import dtypes
-from grappler.schema.messages import Message
 from grappler_core.flags import GATES, NAMES_FUNCTION, PURE
 
 # A rewrite may write this much more than the constants that it frees held. Per rewrite, not per model, so
@@ -184,8 +183,8 @@ class Replacement:
                 raise InputError(f"{op} needs the attribute {name}")
             if name not in entries and call.op.declaration:  # whoever reads the model may not know the default
                 entries[name] = encode_attr(name, attr_type, signature.defaults[name])
-            if name in attrs and name in signature.bounded_attrs:
-                _check_value(op, signature.bounded_attrs[name], attrs[name])
+            if name in signature.inferred_attrs and name in signature.bounded_attrs and name in attrs:
+                attribute_of(call, name, attrs[name])  # a list of inputs may be too short
         if op == self._scene.root.op:  # such as a compiler's scope
             entries |= {
                 name: entry for name, entry in catalog.attr_entries(self._scene.root).items() if name[:1] == "_"
@@ -238,10 +237,3 @@ def _argument_at(arguments: Sequence[Argument], attrs: dict[str, Any], port: int
             return argument
         port -= length
     return None
-
-
-def _check_value(op: str, attr: Message, value: Any) -> None:
-    if attr.type == "string" and (choices := attr.allowed_values.list.s) and value not in choices:
-        raise InputError(f"the attribute {attr.name} of {op} is one of {b', '.join(choices).decode()}, not {value!r}")
-    if attr.has_minimum and (value if attr.type == "int" else len(value)) < attr.minimum:
-        raise InputError(f"{op} needs {attr.name} to be, or to hold, at least {attr.minimum}")

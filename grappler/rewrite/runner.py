@@ -1,10 +1,14 @@
 """Runs a set of rules as a pass: the core matches and guards, and comes here for what a rule answers."""
 
 import sys
+import traceback
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from operator import itemgetter
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from grappler.errors import GrapplerError, InputError, PassError, RuleError
 from grappler.graph.core import Edit, Graph
@@ -205,8 +209,14 @@ class _Matchers(dict[RulePass, _Matcher]):
 
 def _ask(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     try:
-        return function(*arguments, **named)
+        answer = function(*arguments, **named)
     except (GrapplerError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"its function raised {type(error).__name__}: {error}") from error
+        own_frames = traceback.extract_tb(error.__traceback__)[1:2]
+        where = "".join(f", at line {frame.lineno} of {Path(frame.filename).name}" for frame in own_frames)
+        raise InputError(f"its function raised {type(error).__name__}: {error}{where}") from error
+    # As from `fits and x * 2`. It would pass for a constant.
+    if isinstance(answer, bool | np.bool_) or (isinstance(answer, list | tuple) and not answer):
+        raise InputError(f"its function returned {answer}; return None to do nothing, or a numpy array for a constant")
+    return answer

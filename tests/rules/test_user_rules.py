@@ -53,6 +53,8 @@ def gelu(value):
         (x * 1, {}, lambda a, b: ops.OnesLike(x=a) * a, lambda a, b: a * tf.ones([5, 2, 3])),
         (x * 2, {}, lambda a, b: a * tf.fill(tf.shape(a), 2.0), lambda a, b: a * [2.0, 2.0, 3.0]),
         (x + -0.0, {}, lambda a, b: a + -0.0, lambda a, b: a + 0.0),
+        (op.LeakyRelu(x, alpha=0.0), {}, lambda a, b: tf.nn.leaky_relu(a, 0.0), lambda a, b: tf.nn.leaky_relu(a, -0.0)),
+        (x + [0, 1, 2], {}, lambda a, b: a + [0.0, 1, 2], lambda a, b: a + [-0.0, 1, 2]),  # noqa: RUF005
         (x * about(0.1), {"exact": False}, lambda a, b: a * 0.1, lambda a, b: a * 0.10001),
         (x * p, {}, lambda a, b: a * 3, lambda a, b: a * b),
         (op.Mean(x, p, keep_dims=True), {}, lambda a, b: tf.reduce_mean(a, 0, True), lambda a, b: tf.reduce_mean(a, 0)),
@@ -150,7 +152,12 @@ def test_the_higher_priority_goes_first():
         (op.Relu(x), op.LeakyRelu(x, alpha="a"), {}, "'a' is no float"),
         (op.Relu(x), op.Pad(x, [[0.5, 0]]), {}, "is no int32"),
         (op.Relu(x), lambda shape: x, {}, "takes 'shape'"),
-        (op.Relu(x), lambda: 1 / 0, {}, "raised ZeroDivisionError"),
+        (op.Relu(x), lambda: 1 / 0, {}, r"raised ZeroDivisionError.*at line \d+ of test_user_rules.py"),
+        (op.Relu(x), lambda x_dtype: x_dtype == "half" and x, {}, "returned False; return None"),
+        (op.Relu(x), list, {}, r"returned \[\]; return None"),
+        (op.Conv2D(x, y, padding="same"), x, {}, "one of SAME, VALID"),
+        (op.LeakyRelu(x, alpha=keeps), x * keeps, {}, "the attribute 'keeps' as a tensor"),
+        (op.LeakyRelu(x, alpha=keeps), op.LeakyRelu(x, alpha=keeps * 2), {}, "a plain value or one variable"),
         (op.Relu(x), lambda: "text", {}, "'text' is no float32"),
     ],
 )
@@ -254,6 +261,29 @@ def test_the_commands_take_a_file_of_rules(files):
     assert "mine: it is rewritten by spell_out" in run_cli("explain", "model.pb", "relu", "--rules", "rules.py").stdout
     assert run_cli("optimize", "model.pb", "-o", "same.pb", "--rules", "rules.py", "--skip", "mine").status == 0
     assert op_of_relu("same.pb") == "Relu"
+
+
+def test_a_file_of_rules_may_import_one_beside_it(files):
+    (files / "folder").mkdir()
+    (files / "rules.py").rename(files / "folder/rules_beside_it.py")
+    (files / "folder/all.py").write_text("from rules_beside_it import RULES")
+    grappler.optimize("model.pb", rules=["folder/all.py"]).save("out.pb")
+    assert op_of_relu("out.pb") == "Maximum"
+
+
+def test_a_declaration_takes_families_of_types_and_a_shape_as_a_default():
+    attrs = ["T: {numbertype, bool}", "U: realnumbertype = float32", "shape: shape = { dim { size: 2 } }"]
+    custom = op.declare("Custom", inputs=["x: T"], outputs=["y: T"], attrs=attrs)
+    written = grappler.optimize(RELU, rules=one_rule(op.Relu(x), custom(x))).to_graph_def().node[-1]
+    assert [dim.size for dim in written.attr["shape"].shape.dim] == [2] and written.attr["U"].type == 1
+
+
+@pytest.mark.parametrize(("text", "matches"), [("z\0", True), ("z", False)])
+def test_a_string_in_a_pattern_keeps_its_last_zero_byte(text, matches):
+    with new_graph() as graph:
+        tf.add(v1.placeholder(tf.string, name="x"), text, "out")
+    result = grappler.optimize(graph.as_graph_def(), fetch="out", rules=one_rule(x + "z\0", op.StringLower(x)))
+    assert ("StringLower" in result.report["ops_after"]) == matches
 
 
 @pytest.mark.parametrize(
