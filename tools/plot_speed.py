@@ -1,6 +1,6 @@
 """Draw docs/speed.svg from a benchmark run. Needs matplotlib.
 
-pytest benchmarks/test_passes.py --benchmark-json speed.json && python tools/plot_speed.py speed.json
+pytest benchmarks/speed/test_passes.py --benchmark-json speed.json && python tools/plot_speed.py speed.json
 """
 
 import json

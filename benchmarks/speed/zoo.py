@@ -8,13 +8,15 @@ from grappler import protos
 FLOAT = 1
 SUFFIXES = (".pb", "", ".meta", ".pb", "", ".pbtxt")  # none is a SavedModel
 MAX_TEXT_LAYERS = 20
+WIDTH = 16
+FEEDS = [{"x:0": x} for x in np.random.default_rng(0).normal(size=(2, 1, WIDTH))]
 
 
 def write_zoo(folder, n_models):
     """Every model's output is `out`. Most are small and a few are large, and every 20 have the same mix of depths."""
     for index in range(n_models):
         suffix, n_layers = SUFFIXES[index % len(SUFFIXES)], round(20 * 1.22 ** (index % 20))
-        graph = _network(MAX_TEXT_LAYERS if suffix == ".pbtxt" else n_layers, width=16, seed=index)
+        graph = _network(MAX_TEXT_LAYERS if suffix == ".pbtxt" else n_layers, width=WIDTH, seed=index)
         _write(graph, folder / f"family_{index % 7}" / f"model_{index}{suffix}")
     return folder
 

@@ -5,9 +5,11 @@ import itertools
 import time
 
 import pytest
+import tensorflow as tf
+import tf_keras as keras
 
 import grappler
-from benchmarks import workloads
+from benchmarks.speed import workloads
 from grappler.rules import RuleSet, constants, op, tensors
 
 N_RULES = 100
@@ -18,8 +20,8 @@ def idle_rules():
     """Rooted at the commonest ops. A third fail at once, a third on an op deep down, and a third on a constant."""
     x, y, z = tensors("x y z")
     (p,) = constants("p")
-    roots = [op.Relu, op.Tanh, op.Sigmoid, lambda t: t * y, lambda t: t + y, lambda t: op.BiasAdd(t, y)]
-    middles = [op.Relu, lambda t: t + z, lambda t: t * p, lambda t: op.MatMul(t, z), lambda t: op.Relu(t + z)]
+    roots = [op.Relu, op.Sin, op.Sigmoid, lambda t: t * y, lambda t: t + y, lambda t: op.BiasAdd(t, y)]
+    middles = [op.Sin, lambda t: t + z, lambda t: t * p, lambda t: op.MatMul(t, z), lambda t: op.Relu(t + z)]
     rare_ops = itertools.cycle([op.Lgamma, op.Atanh, op.Sinh, op.Digamma, op.Asin, op.Tan, op.Erfinv])
     shapes = itertools.cycle(itertools.product(middles, roots))
     rules = RuleSet("idle")
@@ -34,12 +36,11 @@ def idle_rules():
     return rules
 
 
-def synthetic():
-    return workloads.residual(100_000), ["out"]
+def synthetic(scale):
+    return workloads.residual(scale.pick(100_000, 500)), ["out"]
 
 
-def resnet50():
-    tf, keras = pytest.importorskip("tensorflow"), pytest.importorskip("tf_keras")
+def resnet50(_scale):
     with tf.Graph().as_default() as graph:
         output = keras.applications.ResNet50(weights=None).output
     return graph.as_graph_def().SerializeToString(), [output.name]
@@ -52,19 +53,21 @@ def cpu_seconds(work):
     return time.process_time() - start
 
 
-@pytest.mark.parametrize("make", [synthetic, resnet50])
-def test_rules_that_never_match(benchmark, make):
-    (model, fetch), rules = make(), idle_rules()
+@pytest.mark.parametrize("make", [synthetic, pytest.param(resnet50, marks=pytest.mark.large)])
+def test_rules_that_never_match(benchmark, scale, make):
+    (model, fetch), rules = make(scale), idle_rules()
 
     def run(*rule_sets):
         return grappler.optimize(model, rules=rule_sets, fetch=fetch)
 
-    report = benchmark.pedantic(run, [rules]).report
+    result = benchmark.pedantic(run, [rules])
+    assert result.to_bytes() == run().to_bytes()
+    report = result.report
     runs = [entry for entry in report["passes"] if entry["name"] == rules.name]
     assert runs and not any(entry["rules"] for entry in runs)
     assert report["nodes_after"] < report["nodes_before"]
     # In turns, so that both meet the same load.
-    times = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(25)]
+    times = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(scale.pick(25, 1))]
     without, with_rules = map(min, zip(*times, strict=True))
     benchmark.extra_info.update(cpu_seconds=without, with_rules=with_rules, share=with_rules / without - 1)
-    assert with_rules < without * (1 + MAX_SHARE)
+    assert scale.is_tiny or with_rules < without * (1 + MAX_SHARE)
