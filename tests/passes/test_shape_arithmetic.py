@@ -103,3 +103,50 @@ def test_gradient_of_a_reduction_of_as_many_axes_as_another_tensor_has_stays():
         axes = tf.range(tf.rank(y))
         result = check(spread_over(x, tf.reduce_sum(x, axes), axes), {x: noise(2, 3), y: noise(4)})
     assert result.ops["DynamicStitch"] == result.ops["Tile"] == 1
+
+
+def cell(x, state):
+    keep, new = tf.split(x, 2, -1)
+    gate = tf.sigmoid(keep)
+    return gate * state + (1 - gate) * tf.tanh(new)
+
+
+@pytest.mark.parametrize("fill", [ops.ZerosLike, ops.OnesLike])
+def test_arithmetic_for_a_fill_only_broadcasts(fill):
+    with new_graph():
+        x, state = floats(None), floats(None, "state")
+        feeds = [{x: noise(*a), state: noise(*b)} for a, b in [((3, 4), (1, 2)), ((1, 2), (5, 0, 3)), ((4,), ())]]
+        result = check(fill(x=cell(x, state)), feeds)
+    assert result.ops["Mul"] == 1 and not {"Sigmoid", "Tanh", "Sub", "AddV2"} & set(result.ops)
+
+
+def test_a_fill_reads_the_input_that_has_its_shape():
+    with new_graph():
+        state = floats([None, 2])
+        result = check(ops.ZerosLike(x=cell(state @ noise(2, 4), state)), {state: noise(3, 2)})
+    assert set(result.ops) == {"Placeholder", "ZerosLike", "Identity"}
+
+
+@pytest.mark.parametrize("use", ["read", "fetch", "feed"])
+def test_arithmetic_whose_value_matters_stays(use):
+    with new_graph():
+        x = floats([None])
+        value = tf.tanh(tf.exp(x))
+        outputs = [ops.ZerosLike(x=-value), *[value] * (use == "read")]
+        feed = {x: noise(3)} | ({value: noise(5)} if use == "feed" else {})
+        result = check(outputs, feed, fetch=[value.name] * (use == "fetch"))
+    assert (result.ops["Tanh"], result.ops["Neg"]) == (1, 0)
+
+
+def test_parts_of_a_split_that_is_fed_may_differ():
+    with new_graph():
+        first, second = tf.split(x := floats([None]), 2)
+        assert check(ops.ZerosLike(x=first + second), {x: noise(2), second: noise(5)}).ops["AddV2"] == 1
+
+
+def test_a_fill_stays_in_the_branch_of_a_bypassed_input():
+    with new_graph(control_flow_v2=False):
+        x, p = floats([None]), flag()
+        no, yes = ops.Switch(data=1.0, pred=p)
+        merged = ops.Merge(inputs=[ops.ZerosLike(x=x * yes), ops.OnesLike(x=x * no)]).output
+        assert not check(merged, [{x: noise(3), p: value} for value in (True, False)]).ops["Mul"]

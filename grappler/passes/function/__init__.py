@@ -2,6 +2,7 @@
 
 from grappler.functions.calls import USES_FUNCTION, is_call
 from grappler.graph.core import Edit, Graph
+from grappler.passes.function.fallbacks import share_fallback_loops
 from grappler.passes.function.policy import Policy
 from grappler.passes.function.specialization import specialize_calls
 from grappler.rewrite.context import Context
@@ -22,7 +23,7 @@ def run(graph: Graph, context: Context) -> Graph:
         for node in set(context.trace.subjects(graph)).intersection(calls):
             context.trace.changed(edit, node, "is inlined")
         graph = edit.commit()
-    return specialize_calls(graph, context, policy)
+    return specialize_calls(share_fallback_loops(graph, context), context, policy)
 
 
 def list_remaining_calls(context: Context) -> list[dict[str, str]]:

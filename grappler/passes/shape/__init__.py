@@ -8,6 +8,7 @@ import numpy as np
 from grappler.graph.core import Edit, Graph
 from grappler.ops.facts import Symbol
 from grappler.passes.shape.equal_sizes import share_equal_sizes
+from grappler.passes.shape.unused_values import AFTER_ARITHMETIC, bypass_arithmetic_before
 from grappler.rewrite.context import Context
 from grappler.rewrite.known_values import SHAPE_QUERIES, materialize
 from grappler.rewrite.language import RuleSet, any_of, op, shared, tensors
@@ -17,6 +18,7 @@ from grappler_core import ordering, queries
 
 RULES = RuleSet("shape")
 _RULES = RulePass(RULES)
+_READ_SHAPES = SHAPE_QUERIES | frozenset(AFTER_ARITHMETIC)
 _RANK = frozenset({"Rank"})
 _DIVIDES_SIZES: dict[str, frozenset[str] | None] = dict.fromkeys(("Div", "FloorDiv"), frozenset({"Size"}))
 
@@ -25,9 +27,9 @@ RULES.add("count_elements", op.Prod(shared(op.Shape(x)), any_of(0, -1), keep_dim
 
 
 def run(graph: Graph, context: Context) -> Graph:
-    if not (nodes := graph.with_ops(SHAPE_QUERIES)):
+    if not graph.kinds_with_ops(_READ_SHAPES):
         return graph
-    edit = context.edit(graph)
+    edit, nodes = context.edit(graph), graph.with_ops(SHAPE_QUERIES)
     materialize(edit, context, reversed(nodes))
     for node in context.trace.subjects(graph):
         if edit.op(node) in SHAPE_QUERIES and not edit.is_dropped(node):
@@ -45,6 +47,8 @@ def run(graph: Graph, context: Context) -> Graph:
             ordering.replace(edit, node, constant, [])
             context.trace.hits["cancel_unknown_sizes"] += 1
             context.trace.changed(edit, node, "becomes a constant: the unknown sizes cancel")
+    for node in queries.matching(graph, AFTER_ARITHMETIC):
+        bypass_arithmetic_before(edit, context, node)
     return edit.commit()
 
 
