@@ -186,5 +186,5 @@ def test_independent_steps_may_still_run_side_by_side():
 
 @pytest.mark.parametrize(("filler", "n_hits"), [(0.0, 1), (1.0, 0), (-0.0, 0)])
 def test_zeros_are_taken_from_further_up(filler, n_hits):
-    optimized = compare_loop(lambda x, n: tf.zeros_like(tf.tanh(x * tf.fill(tf.shape(x), filler))), [0])
+    optimized = compare_loop(lambda x, n: tf.zeros_like(tf.sin(x * tf.fill(tf.shape(x), filler))), [0])
     assert optimized.rules["reuse_zeros"] == n_hits
