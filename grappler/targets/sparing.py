@@ -3,8 +3,7 @@
 OpenCV lacks most ops, and knows some layers only by the very nodes that Keras wrote for them.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Hashable, Iterator
 
 from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
@@ -15,9 +14,15 @@ from grappler.rewrite.availability import has_op
 from grappler.schema.dtypes import FLOAT
 from grappler.targets.converter import listed_ops
 
+_CONVOLUTIONS = op_set("Conv2D DepthwiseConv2dNative")
+# It makes one layer of a node and a reader of these ops, whoever else reads the node.
+ABSORBED = {
+    **dict.fromkeys((*_CONVOLUTIONS, "Conv3D", "Conv2DBackpropInput"), op_set("BiasAdd")),
+    "MatMul": op_set("BiasAdd Add AddV2"),
+    **dict.fromkeys(("Pad", "SpaceToBatchND"), _CONVOLUTIONS),
+}
 _ONLY_IN_IDIOMS = op_set("Cast Maximum Minimum Neg Prod Rsqrt")
 _SIZE_SLOTS = {"Conv2DBackpropInput": 0, "ResizeBilinear": 1, "ResizeNearestNeighbor": 1, "Reshape": 1}
-_FIRST_HALVES = op_set("Pad SpaceToBatchND Conv2D DepthwiseConv2dNative MatMul")  # of layers that end with their reader
 
 
 def spare_opencv(module: Module) -> None:
@@ -25,7 +30,7 @@ def spare_opencv(module: Module) -> None:
     if _takes_an_image(graph) and graph.count_ops().keys() <= (ops := listed_ops("opencv")) | _ONLY_IN_IDIOMS:
         module.reader_ops = frozenset(op for op in ops if has_op(module, op))
         view = views.Graph(graph, module.shapes.analyze)
-        module.idiom_nodes = [node.name for node in (*_sizing(view), *_twins(graph, view))]
+        module.idiom_nodes = [node.name for node in (*_sizing(view), *_twins(graph, view), *_slopes(view))]
 
 
 def spare_open_sizes(module: Module) -> None:
@@ -46,24 +51,34 @@ def _sizing(graph: views.Graph, but_for_the_batch: bool = False) -> Iterator[vie
         return [] if node.op == "Shape" else [tensor.node for tensor in node.inputs if tensor.dtype != "float32"]
 
     for node in graph.nodes(_SIZE_SLOTS) if graph.nodes("Shape") else ():
-        shape, sizes = node.outputs[0].shape or (None,) * 4, node.inputs[_SIZE_SLOTS[node.op] :][:1]
-        n_unknown = shape[but_for_the_batch or node.op.startswith("Resize") :].count(None)
-        if n_unknown > (node.op == "Reshape"):
-            cone = list(post_order([size.node for size in sizes], producers))
-            yield from cone if any(other.op == "Shape" for other in cone) else ()
+        sizes = [size.node for size in node.inputs[_SIZE_SLOTS[node.op] :][:1] if size.node.op in ("Pack", "Mul")]
+        shape = (node.outputs[0].shape or (None,) * 4)[but_for_the_batch or node.op.startswith("Resize") :]
+        if shape.count(None) > (node.op == "Reshape"):  # whose one unknown size becomes -1
+            cone = list(post_order(sizes, producers))
+            ops = {other.op for other in cone}
+            yield from cone if "Shape" in ops and (node.op == "Reshape" or ops & {"Mul", "RealDiv"}) else ()
 
 
 def _twins(graph: Graph, view: views.Graph) -> Iterator[views.Node]:
-    """Equal nodes that it cannot share: it merges each with its reader, and negates the slopes of a PReLU in place."""
+    """Equal nodes that go into different layers."""
 
-    def key(node: int) -> object:
-        sources = [graph.kind(other) if graph.is_constant(other) else other for other, _ in graph.inputs(node)]
-        return graph.kind(node), *sources
+    def key(node: int, but_for: Container[int] = ()) -> Hashable:
+        inputs = [tensor for tensor in graph.inputs(node) if tensor[0] not in but_for]
+        return graph.kind(node), *(graph.kind(t[0]) if graph.is_constant(t[0]) else t for t in inputs)
 
-    keys = {node: key(node) for node in graph.with_ops(_FIRST_HALVES)}
-    counts = Counter(keys.values())
-    yield from (view[node] for node in keys if counts[keys[node]] > 1)
-    for negation in view.nodes("Neg"):
+    groups: dict[Hashable, list[int]] = {}
+    for node in graph.with_ops(ABSORBED):
+        groups.setdefault(key(node), []).append(node)
+    for twins in (group for group in groups.values() if len(group) > 1):
+        readers = [reader for twin in twins for reader in view[twin].outputs[0].consumers]
+        is_absorbed = any(reader.op in ABSORBED[graph.op(twins[0])] for reader in readers)
+        if is_absorbed and len({key(reader.index, twins) for reader in readers}) > 1:
+            yield from (view[twin] for twin in twins)
+
+
+def _slopes(graph: views.Graph) -> Iterator[views.Node]:
+    """Those of a PReLU, which it negates in place, once for each reader."""
+    for negation in graph.nodes("Neg"):
         for relu in (node for node in negation.outputs[0].consumers if node.op == "Relu"):
             factors = [tensor for node in relu.outputs[0].consumers if node.op == "Mul" for tensor in node.inputs]
             yield from (tensor.node for tensor in factors if tensor.value is not None)

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 
 from grappler.formats.model import Container
+from grappler.ops.traits import op_set
 from grappler.passes.table import passes_named
 from grappler.rewrite.views import Node
 from grappler.targets.converter import Converter, Handover, Obstacle
 from grappler.targets.lowerings import functions
 from grappler.targets.lowerings.convolutions import GROUPS, count_groups
 from grappler.targets.lowerings.einsum import EINSUM
+from grappler.targets.lowerings.layer_norm import LAYER_NORM
 from grappler.targets.table import Target
+
+_PICKY_OPS = op_set("Conv2D Conv2DBackpropInput FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 
 
 def command(model: Handover, folder: str | None = None) -> list[str]:
@@ -23,13 +27,15 @@ def _objections(node: Node) -> Iterator[Obstacle]:
         yield Obstacle(node, "it has no convolution in groups")
     if node.op == "Conv2DBackpropInput" and set(node.attrs["dilations"]) != {1}:
         yield Obstacle(node, "it ignores the dilation of a transposed convolution")
+    if node.op.startswith("FusedBatchNorm") and node.attrs["is_training"]:
+        yield Obstacle(node, "its batch norm has no training mode")
 
 
-_CONVERTER = Converter("tfjs", command, _objections, frozenset({"Conv2D", "Conv2DBackpropInput"}))
+_CONVERTER = Converter("tfjs", command, _objections, _PICKY_OPS)
 
 TARGET = Target(
     Container.GRAPH_DEF,
-    passes=(functions.ERFC, EINSUM, GROUPS),
+    passes=(functions.ERFC, EINSUM, LAYER_NORM, GROUPS),
     last_passes=passes_named("remap"),
     converter=_CONVERTER,
 )

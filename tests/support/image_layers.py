@@ -86,6 +86,7 @@ LAYERS = {
     "groups": lambda x: convolve(x, 3, channels=2),
     "dilated": lambda x: convolve(x, 3, dilations=[3, 2]),
     "atrous": lambda x: tf.nn.atrous_conv2d(x, noise(3, 3, 4, 4) / 3, 3, "SAME"),
+    "shared blocks": lambda x: sum(tf.nn.atrous_conv2d(x, noise(3, 3, 4, 4, seed=n) / 6, 2, "SAME") for n in (1, 2)),
     "shared convolution": lambda x: with_two_readers(convolve(x), lambda y: tf.nn.bias_add(y, VECTOR)),
     "shared padding": lambda x: convolve(padded(x), 3, "VALID") + tf.nn.max_pool(padded(x), 3, 1, "VALID"),
     "padded twice": lambda x: convolve(padded(x), 3)[:, 1:-1, 2:],

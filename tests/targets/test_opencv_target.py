@@ -118,3 +118,9 @@ def test_what_it_read_before_it_reads_after(name, shape, tmp_path):
 def test_a_graph_that_it_cannot_read_is_not_spared(tmp_path):
     model = model_of(lambda x: tf.square(x - tf.math.lgamma(x)), tmp_path)
     assert "SquaredDifference" in deliver(model, tmp_path)[0].report["ops_after"]
+
+
+def test_equal_layers_merge_whole(tmp_path):
+    model = model_of(lambda x: tf.nn.bias_add(convolve(x), VECTOR) + tf.nn.bias_add(convolve(x), VECTOR), tmp_path)
+    result, handover = deliver(model, tmp_path)
+    assert result.report["ops_after"]["BiasAdd"] == 1 and fault_in("opencv", handover, model) is None

@@ -10,7 +10,7 @@ import grappler
 from grappler.verification.runtimes.table import RUNTIMES
 from support.converters import assert_converts, deliver, frozen_file, saved_model
 from support.graphs import check, floats, new_graph, noise, ops
-from support.image_layers import IMAGES, LAYERS, VECTOR, convolve
+from support.image_layers import IMAGES, LAYERS, VECTOR, convolve, normalized_as_by_tf_keras
 
 under_node = pytest.mark.skipif(bool(RUNTIMES["tfjs"].lacking), reason="TensorFlow.js is not installed")
 
@@ -45,8 +45,13 @@ def test_what_is_left_is_said():
         ops.Conv2DBackpropInput(
             input_sizes=[1, 4, 4, 1], filter=noise(2, 2, 1, 1), out_backprop=floats([1, 4, 4, 1]), name="up", **geometry
         )
-    report = grappler.optimize(graph.as_graph_def(), fetch=["grouped", "up"], target="tfjs").report
-    assert {node["name"] for each in report["conversion"]["obstacles"] for node in each["nodes"]} == {"grouped", "up"}
+        norm = normalized_as_by_tf_keras(floats([1, 8, 8, 4]), 32).op
+    report = grappler.optimize(graph.as_graph_def(), fetch=["grouped", "up", norm.name], target="tfjs").report
+    assert {node["name"] for each in report["conversion"]["obstacles"] for node in each["nodes"]} == {
+        "grouped",
+        "up",
+        norm.inputs[0].op.name,
+    }
 
 
 @under_node

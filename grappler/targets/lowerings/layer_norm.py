@@ -1,12 +1,11 @@
 """The layer norm of tf_keras, which is a batch norm in training mode, as plain arithmetic."""
 
-from collections.abc import Callable
-
 from grappler.rewrite.expressions import Expression
-from grappler.rewrite.language import Decline, any_of, constants, op, tensors
+from grappler.rewrite.language import Decline, RuleSet, any_of, constants, dtype, op, tensors
 from grappler.rewrite.rule_set import Answer
+from grappler.rewrite.runner import RulePass
 from grappler.rewrite.values import PlainShape
-from grappler.schema.dtypes import Array
+from grappler.schema.dtypes import FLOAT, Array
 
 x, y, epsilon, no_mean, no_variance = tensors("x y epsilon no_mean no_variance")
 (sizes,) = constants("sizes")
@@ -21,14 +20,29 @@ by_channel = any_of(
 )
 FUSED_LAYER_NORM = op.Reshape(by_channel, y)
 
+_OTHER_AXES = Decline("it does not normalize just the last axis")
 
-def written_out(sizes: Array, epsilon: float, x_shape: PlainShape, rsqrt: Callable[[Expression], Expression]) -> Answer:
+
+def _moments(sizes: Array, epsilon: float, x_shape: PlainShape) -> tuple[Expression, Expression] | None:
+    """The deviations from the mean, and the variance with its epsilon."""
     if not x_shape or sizes.shape != (4,) or (sizes[0], *sizes[2:]) != (1, x_shape[-1], 1):
-        return Decline("it does not normalize just the last axis")
+        return None
     deviations = x - op.Mean(x, last := [len(x_shape) - 1], keep_dims=True)
-    return op.Reshape(deviations * rsqrt(op.Mean(op.Square(deviations), last, keep_dims=True) + epsilon), y)
+    return deviations, op.Mean(op.Square(deviations), last, keep_dims=True) + epsilon
 
 
 def write_out_layer_norm(sizes: Array, epsilon: float, x_shape: PlainShape) -> Answer:
-    """The batch norm's kernel transposes its input twice."""
-    return written_out(sizes, epsilon, x_shape, op.Rsqrt)
+    """For TensorFlow, whose kernel for the batch norm transposes its input twice."""
+    moments = _moments(sizes, epsilon, x_shape)
+    return op.Reshape(moments[0] * op.Rsqrt(moments[1]), y) if moments else _OTHER_AXES
+
+
+_RULES = RuleSet("lower_layer_norm")
+LAYER_NORM = RulePass(_RULES)
+
+
+@_RULES.rule(by_channel, where=dtype(x, FLOAT), exact=False)
+def spell_out_layer_norm(sizes: Array, epsilon: float, x_shape: PlainShape) -> Answer:
+    """For runtimes whose batch norm has no training mode."""
+    moments = _moments(sizes, epsilon, x_shape)
+    return op.Reshape(moments[0] / op.Sqrt(moments[1]), sizes) if moments else _OTHER_AXES

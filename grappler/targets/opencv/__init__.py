@@ -9,6 +9,7 @@ from grappler.targets.converter import Converter, Handover
 from grappler.targets.lowerings import functions
 from grappler.targets.lowerings.defaults import write_defaults
 from grappler.targets.lowerings.einsum import EINSUM
+from grappler.targets.lowerings.layer_norm import LAYER_NORM
 from grappler.targets.opencv import elementwise, fences, layers, slices
 from grappler.targets.opencv.constants import encode_constants
 from grappler.targets.opencv.objections import PICKY_OPS, objections
@@ -26,8 +27,8 @@ _CONVERTER = Converter("opencv", _command, objections, PICKY_OPS)
 
 TARGET = Target(
     Container.GRAPH_DEF,
-    passes=(functions.ERFC, EINSUM, elementwise.PASS, layers.PASS, slices.PASS),
-    last_passes=(fences.NamedOutputs(), fences.PASS, fences.ScaledShifts(), layers.LAST_PASS),
+    passes=(functions.ERFC, EINSUM, LAYER_NORM, elementwise.PASS, layers.PASS, slices.PASS),
+    last_passes=(fences.NamedOutputs(), fences.OwnBlocks(), fences.PASS, fences.ScaledShifts(), layers.LAST_PASS),
     last_steps=(write_defaults, encode_constants),
     converter=_CONVERTER,
 )

@@ -13,21 +13,15 @@ from grappler.rewrite.runner import RulePass
 from grappler.rewrite.views import Node
 from grappler.schema.dtypes import FLOAT
 from grappler.targets.opencv.layers import constant_sizes
+from grappler.targets.sparing import ABSORBED
 from grappler_core import ordering
 from grappler_core.flags import FED, NAMED
 
 RULES = RuleSet("opencv_fences")
 PASS = RulePass(RULES)
 
-_CONVOLUTIONS = op_set("Conv2D DepthwiseConv2dNative")
-# It makes one layer of a node and a reader of these ops, whoever else reads the node.
-_ABSORBED = {
-    **dict.fromkeys((*_CONVOLUTIONS, "Conv3D", "Conv2DBackpropInput"), op_set("BiasAdd")),
-    "MatMul": op_set("BiasAdd Add AddV2"),
-    "Mul": op_set("Add AddV2"),
-    "Pad": _CONVOLUTIONS,
-}
-_MAY_LOSE_THEIR_NAME = frozenset({*_ABSORBED, "Identity", "BiasAdd", "Add", "AddV2", "BatchToSpaceND"}) - {"Mul"}
+_ABSORBED = {name: ops for name, ops in ABSORBED.items() if name != "SpaceToBatchND"} | {"Mul": op_set("Add AddV2")}
+_MAY_LOSE_THEIR_NAME = frozenset({*ABSORBED, "Identity", "BiasAdd", "Add", "AddV2", "BatchToSpaceND"})
 
 
 @RULES.visit(*(Op((name,)) for name in _ABSORBED))
@@ -118,4 +112,18 @@ class NamedOutputs:
                     value = edit.add("/unnamed", graph.kind(node), graph.inputs(node), node), 0
                 edit.rewrite(node, times, [value, ordering.add_constant(edit, "/one", np.ones((), np.float32), node)])
                 context.trace.hits["name_output"] += 1
+        return edit.commit()
+
+
+class OwnBlocks:
+    """It reads a SpaceToBatchND as the start of just one atrous convolution."""
+
+    name = "opencv_blocks"
+
+    def run(self, graph: Graph, context: Context) -> Graph:
+        edit = Edit(graph)
+        for node in filter(edit.is_rewritable, graph.with_ops({"SpaceToBatchND"})):
+            for reader, slot, _ in edit.consumers(node)[1:] if not edit.controls(node) else ():
+                edit.set_input(reader, slot, (edit.add("/copy", graph.kind(node), graph.inputs(node), node), 0))
+                context.trace.hits["copy_blocks"] += 1
         return edit.commit()

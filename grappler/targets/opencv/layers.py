@@ -12,7 +12,6 @@ from grappler.rewrite.runner import RulePass
 from grappler.rewrite.values import PlainShape
 from grappler.rewrite.views import Node
 from grappler.schema.dtypes import FLOAT, Array
-from grappler.targets.lowerings.layer_norm import FUSED_LAYER_NORM, written_out
 
 RULES, LAST_RULES = RuleSet("opencv_layers"), RuleSet("opencv_idioms")
 PASS, LAST_PASS = RulePass(RULES), RulePass(LAST_RULES)
@@ -28,11 +27,6 @@ is_float = dtype(x, FLOAT) & computed(x)
 def constant_sizes(shape: PlainShape) -> list[int] | None:
     """As the target of a Reshape, if only the batch is unknown."""
     return [size or -1 for size in shape] if shape and all(shape[1:]) and shape[0] != 0 else None
-
-
-@RULES.rule(FUSED_LAYER_NORM, where=dtype(RESULT, FLOAT), exact=False)
-def write_out_layer_norm(sizes: Array, epsilon: float, x_shape: PlainShape) -> Answer:
-    return written_out(sizes, epsilon, x_shape, lambda variance: op.Reciprocal(op.Sqrt(variance)))
 
 
 RULES.add(
