@@ -31,7 +31,7 @@ FOLDER = Path(__file__).parents[1] / "grappler" / "targets" / "ops"
 TFLITE_REWRITES = op_set("""
     AddV2 All Any Assert AssignAddVariableOp AssignSubVariableOp AssignVariableOp AvgPool BatchMatMulV2 BatchMatMulV3
     BiasAdd CheckNumerics ClipByValue ConcatV2 Const Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNative
-    DivNoNan DynamicStitch Einsum EmptyTensorList EnsureShape Enter Exit Expm1 FakeQuantWithMinMaxArgs
+    DivNoNan DynamicStitch Einsum EmptyTensorList EnsureShape Enter Erf Erfc Exit Expm1 FakeQuantWithMinMaxArgs
     FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel FusedBatchNorm FusedBatchNormV3 GatherV2 HashTableV2
     Identity IdentityN InvertPermutation IsFinite IsInf IsNan L2Loss LRN Log1p LookupTableFindV2 LookupTableImportV2
     LookupTableSizeV2 LoopCond MatMul MatrixDiagV2 MatrixDiagV3 MatrixSetDiagV2 MatrixSetDiagV3 Max MaxPool Merge Min

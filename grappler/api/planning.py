@@ -19,7 +19,8 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     target = target_named(options.target) if options.target else None
     target_passes, last_passes = (target.passes, target.last_passes) if target else ((), ())
     converter = target.converter if target else None
-    others = [*rule_passes, *target_passes, *last_passes]
+    fallbacks = target.fallbacks if target else ()
+    others = [*rule_passes, *target_passes, *fallbacks, *last_passes]
     skipped = passes_named(*options.skip, among=others)
     if options.config is not None and options.passes is not None:
         raise InputError("give either passes or a config, not both")
@@ -39,7 +40,8 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
         passes += target_passes
     passes = [entry for entry in passes if entry not in skipped]
     # A target is a request for its rewrites, which may change the rounding.
-    inexact = frozenset(entry.name for entry in (*(passes if options.aggressive else target_passes), *last_passes))
+    asked_for = (*(passes if options.aggressive else target_passes), *fallbacks, *last_passes)
+    inexact = frozenset(entry.name for entry in asked_for)
     settings = replace(
         plan.settings,
         aggressive=plan.settings.aggressive | inexact,
@@ -49,8 +51,12 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
         one_device=bool(options.freeze or options.weights),
     )
     declared = tuple([op_def for entry in rule_passes for op_def in entry.declared_ops])
-    last_passes = tuple([entry for entry in last_passes if entry not in skipped and options.passes is None])
-    return replace(plan, passes=tuple(passes), settings=settings, declared_ops=declared, last_passes=last_passes)
+    fallbacks, last_passes = (
+        tuple([entry for entry in stage if entry not in skipped and options.passes is None])
+        for stage in (fallbacks, last_passes)
+    )
+    plan = replace(plan, passes=tuple(passes), fallbacks=fallbacks, last_passes=last_passes)
+    return replace(plan, settings=settings, declared_ops=declared)
 
 
 def _rule_passes(options: Options) -> list["RulePass"]:

@@ -36,6 +36,10 @@ def prepare(program: Program, options: Options, plan: Plan, context: Context) ->
         reach_fetches(program, context)
     if options.for_graph_def:
         forget_training(program, keeps_signatures=options.for_serving or not program.roles.fetch)
+    if program.module.reader_ops is not None:
+        from grappler.deploy.inputs import start_at_feeds
+
+        start_at_feeds(program)
     if options.cut_at or options.bind or options.shape:
         from grappler.deploy.inputs import change_inputs
 
@@ -95,6 +99,10 @@ def finish(program: Program, options: Options, plan: Plan, context: Context) -> 
 
         (sparing.spare_open_sizes if options.target else sparing.spare_opencv)(program.module)
     _run_passes(program, plan, context)
+    if program.state and program.module.reader_ops is not None:
+        from grappler.deploy.freezing import release_tables
+
+        release_tables(program, plan, context)
     if program.is_frozen:
         from grappler.deploy.devices import note_foreign_devices
 
@@ -153,6 +161,8 @@ def _run_passes(program: Program, plan: Plan, context: Context) -> None:
     program.mark_roles()
     top_before = program.module.top.graph
     run_plan(plan, context)
+    if plan.fallbacks:
+        run_plan(replace(plan, passes=(*plan.passes, *plan.fallbacks)), context)
     if plan.last_passes:
         run_plan(replace(plan, passes=(*plan.last_passes, *passes_named("pruning"))), context)
     if not program.module.may_grow and (undone := undo_growth(program, top_before)):

@@ -22,6 +22,7 @@ from grappler.passes.driver import Plan, run_plan
 from grappler.passes.table import passes_named
 from grappler.program import collections, signatures
 from grappler.program.initialization import ends_of
+from grappler.program.integrity import mend_references
 from grappler.program.program import Program, State
 from grappler.program.resources import ITERATOR, TABLE, find_nodes, resource_name, sort_of
 from grappler.program.survey import json_shape
@@ -63,6 +64,20 @@ def freeze(program: Program, plan: Plan, context: Context) -> None:
     context.trace.runs.append(
         PassRun("freeze", 1, n_nodes, program.module.count_nodes(), time.perf_counter() - start, {})
     )
+
+
+def release_tables(program: Program, plan: Plan, context: Context) -> None:
+    """Once the passes have turned a table's lookups into gathers, it need not be filled, and is no state."""
+    module, meta_graph = program.module, program.meta_graph
+    before, (outputs, _) = module.top.graph, ends_of(program, module.top.graph)
+    initializers.trim_init_ops(meta_graph, module, outputs + find_nodes(before, program.roles.keep))
+    program.mark_roles()
+    run_plan(replace(plan, passes=passes_named("pruning"), n_rounds=1), context)
+    graph = module.top.graph
+    if len(left := initializers.resource_nodes(graph)) < len(initializers.resource_nodes(before)):
+        names = {name for node in left for name in (graph.name(node), resource_name(graph, node))}
+        program.state = [state for state in program.state if state.kind != TABLE or state.name in names]
+    mend_references(program)
 
 
 def _may_write_in_a_branch(module: Module) -> bool:

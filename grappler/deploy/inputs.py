@@ -46,6 +46,28 @@ def change_inputs(
         check_shapes(program, context.trace.notes)
 
 
+def start_at_feeds(program: Program) -> None:
+    """A converted model's inputs are always given, so a node that every run feeds becomes a placeholder."""
+    graph, meta_graph = program.module.top.graph, program.meta_graph
+    by_signature = [
+        {info.name: info for info in meta_graph.signature_def[key].inputs.values() if info.name}
+        for key in signatures.serving_keys(meta_graph)
+    ]
+    shapes: dict[str, Any] = dict.fromkeys(program.roles.feed)
+    for name, info in by_signature[0].items() if by_signature else ():
+        if all(name in inputs for inputs in by_signature):
+            sizes = tuple([None if dim.size < 0 else dim.size for dim in info.tensor_shape.dim])
+            shapes[name] = sizes or None  # old signatures leave it out, which reads as a scalar's
+    for name, shape in shapes.items():
+        graph = program.module.top.graph
+        node = graph.find(node_name(name))
+        if node is not None and graph.op(node) not in INPUTS and len(graph.kind(node).output_types) == 1:
+            with _editing(program) as edit:
+                edit.remove_controls(node, set(edit.controls(node)))
+                dtype = graph.kind(node).output_type(0)
+                edit.rewrite(node, edit.catalog.kind("Placeholder", dtype=dtype, shape=shape), [])
+
+
 @contextmanager
 def _editing(program: Program) -> Iterator[Edit]:
     """What an edit leaves unread stays for now: the options and the collections may name it."""
@@ -81,7 +103,18 @@ def _set_shapes(program: Program, shapes: dict[str, Any], context: Context) -> N
             ):
                 raise InputError(f"--shape {name}: the placeholder's default value has another shape")
             edit.rewrite(node, edit.catalog.modified(edit.kind(node), shape=shape))
+            if shape == () and program.module.shapes.declared_shape(edit.kind(node)) is None:
+                _read_as_scalar(edit, node)
         edit.drop_side_data()  # every recorded shape may be wrong now
+
+
+def _read_as_scalar(edit: Edit, placeholder: int) -> None:
+    """In an old graph, a placeholder's empty shape means any shape."""
+    no_sizes = ordering.add_constant(edit, "/no_sizes", np.zeros(0, np.int32), placeholder)
+    scalar = edit.add_op(
+        "/scalar", "Reshape", [(placeholder, 0), no_sizes], placeholder, T=edit.dtype((placeholder, 0))
+    )
+    edit.redirect(placeholder, {0: scalar})
 
 
 def _bind(program: Program, values: Mapping[str, Any]) -> set[str]:

@@ -230,6 +230,8 @@ class Library:
 
     def add(self, function: Function) -> Function:
         self.functions[function.name] = function
+        if function.interface:
+            vars(self).pop("_implementations", None)
         return function
 
     def chunks(self, kept: set[Function]) -> list[Chunk]:

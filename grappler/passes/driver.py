@@ -24,6 +24,7 @@ class Plan:
     optimize_functions: bool = True
     settings: Settings = field(default_factory=Settings)
     declared_ops: tuple[Message, ...] = ()  # OpDefs that patterns name, without which such nodes would be unknown
+    fallbacks: tuple[Runnable, ...] = ()  # a target's, which join the passes once those have settled
     last_passes: tuple[Runnable, ...] = ()  # a target's, for rounds of their own at the end
     checks_itself: bool = field(default_factory=checks_itself)
 

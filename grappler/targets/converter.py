@@ -12,6 +12,7 @@ from grappler.functions.function import Function
 
 if TYPE_CHECKING:
     from grappler.rewrite.views import Node
+    from grappler.targets.loops.anatomy import Loop
 
 
 class End(NamedTuple):
@@ -58,6 +59,7 @@ class Converter:
     picky_ops: frozenset[str] = frozenset()
     reads_folders: bool = False  # it also takes a SavedModel, which can hold tables and variables
     fuses: Callable[[Function], bool] = lambda _: False  # whether it makes one op of a call, whatever the body holds
+    takes_list: Callable[["Loop", int], bool] = lambda _loop, _variable: True  # as that loop uses it
 
     @property
     def version(self) -> str:

@@ -8,9 +8,12 @@ from grappler.functions.function import Function
 from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
 from grappler.graph.catalog import SIGNATURE_OPS
+from grappler.ops.traits import WHILES
 from grappler.program.resources import find_nodes
 from grappler.rewrite.views import Graph, Node
 from grappler.targets.converter import Converter, Handover, Obstacle
+from grappler.targets.loops.anatomy import Loop
+from grappler.targets.lowerings.list_uses import lists_of
 from grappler_core.prune import close_fanin
 
 # By op. The first row that matches counts.
@@ -20,7 +23,7 @@ _OPTIONS = (
     (r"Switch|Merge|(Stateless)?(If|Case)", "--bind"),
     (r".*(Iterator|Queue|Parse|Decode|Read|String|Regex|Unicode|Table).*", "--cut-at"),
 )
-_LOOPS = re.compile(r"Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration")
+_WANT_SHAPES = re.compile(r"(Max|Avg)Pool3D|Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration")
 
 
 def find_obstacles(module: Module, converter: Converter, model: Handover) -> Iterator[tuple[str, Obstacle]]:
@@ -36,7 +39,7 @@ def find_obstacles(module: Module, converter: Converter, model: Handover) -> Ite
     functions = post_order(unfused(called), lambda function: unfused(library.named_by_function(function)))
     for scope in (module.top, *(function.body for function in functions if function.body is not None)):
         lacking = scope.graph.count_ops().keys() - converter.ops - set(SIGNATURE_OPS)
-        for node in Graph(scope.graph, module.shapes.analyze).nodes(lacking | converter.picky_ops):
+        for node in Graph(scope.graph, module.shapes.analyze).nodes(lacking | converter.picky_ops | WHILES):
             kind = scope.graph.kind(node.index)
             if scope is module.top and not needed[node.index]:
                 continue
@@ -44,12 +47,17 @@ def find_obstacles(module: Module, converter: Converter, model: Handover) -> Ite
                 continue
             if node.op in lacking:
                 yield scope.name, Obstacle(node, "it lacks the op", _option_for(node, has_open_shapes))
-            else:
+                continue
+            loop = Loop.with_any_state(node, module) if node.op in WHILES else None
+            if loop and not all(converter.takes_list(loop, variable) for variable in lists_of(loop)):
+                reason = "it refuses, or gets wrong, the way in which the loop uses a list"
+                yield scope.name, Obstacle(node, reason, _option_for(node, has_open_shapes))
+            if node.op in converter.picky_ops:
                 yield from ((scope.name, obstacle) for obstacle in converter.objections(node))
 
 
 def _option_for(node: Node, has_open_shapes: bool) -> str:
-    if has_open_shapes and (_LOOPS.fullmatch(node.op) or _reads_only_shapes(node)):
+    if has_open_shapes and (_WANT_SHAPES.fullmatch(node.op) or _reads_only_shapes(node)):
         return "--shape"
     return next((option for ops, option in _OPTIONS if re.fullmatch(ops, node.op)), "--fetch or --cut-at")
 

@@ -2,7 +2,10 @@
 
 from grappler.formats.model import Container
 from grappler.targets.converter import Converter, Handover
-from grappler.targets.lowerings import functions
+from grappler.targets.loops.anatomy import Loop
+from grappler.targets.lowerings import common
+from grappler.targets.lowerings.list_shapes import ListShapes
+from grappler.targets.lowerings.list_uses import has_inner_lists, is_scanned
 from grappler.targets.table import Target
 
 OPSET = 17
@@ -21,8 +24,16 @@ def _command(model: Handover) -> list[str]:
     return ["python", "-m", "tf2onnx.convert", *arguments(model, model.beside(".onnx"))]
 
 
+def _takes_list(loop: Loop, variable: int) -> bool:
+    return is_scanned(loop, variable) and not has_inner_lists(loop)
+
+
+_CONVERTER = Converter("onnx", _command, reads_folders=True, takes_list=_takes_list)
+
 TARGET = Target(
     Container.GRAPH_DEF,
-    passes=(functions.ERFC,),
-    converter=Converter("onnx", _command, reads_folders=True),
+    # tf2onnx loses the shapes inside an If, and reads Switches well.
+    passes=(*common.passes_for(_CONVERTER, prefers_ifs=False), ListShapes()),
+    fallbacks=common.fallbacks_for(_CONVERTER),
+    converter=_CONVERTER,
 )

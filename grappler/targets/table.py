@@ -29,6 +29,7 @@ Step: TypeAlias = Callable[[Program, Context], None]
 class Target:
     container: Container  # the one that the runtime loads
     passes: tuple[Runnable, ...] = ()  # they run in each round, after the built-in ones
+    fallbacks: tuple[Runnable, ...] = ()  # they join the rounds once the others find nothing more to do
     last_passes: tuple[Runnable, ...] = ()  # they run after those rounds, with no other pass but pruning
     last_steps: tuple[Step, ...] = ()  # they run after every pass, so nothing undoes them
     restores_weights: bool = False  # large constants go into a checkpoint, once the passes are done

@@ -1,7 +1,19 @@
 """TF Lite, also known as LiteRT, with its builtin ops only."""
 
+from collections.abc import Iterator
+
 from grappler.formats.model import Container
-from grappler.targets.converter import Converter, End, Handover
+from grappler.functions.function import Function
+from grappler.ops.traits import op_set
+from grappler.rewrite.views import Node
+from grappler.targets.converter import Converter, End, Handover, Obstacle
+from grappler.targets.loops.anatomy import Loop
+from grappler.targets.lowerings import common
+from grappler.targets.lowerings.error_function import ERF
+from grappler.targets.lowerings.fused_lstm import FusedLstm, is_fused_lstm
+from grappler.targets.lowerings.list_items import ListItems
+from grappler.targets.lowerings.list_shapes import ListShapes
+from grappler.targets.lowerings.list_uses import has_fixed_length, has_inner_lists
 from grappler.targets.table import Target
 
 
@@ -23,7 +35,40 @@ def _command(model: Handover) -> list[str]:
     return ["tflite_convert", *source, f"--output_file={model.beside('.tflite')}"]
 
 
+def _objections(node: Node) -> Iterator[Obstacle]:
+    attrs = node.attrs
+    if node.op == "Placeholder" and attrs["shape"] is None:
+        yield Obstacle(node, "it needs the rank of each input", "--shape")
+    if node.op == "HashTableV2" and {attrs["key_dtype"].name, attrs["value_dtype"].name} != {"string", "int64"}:
+        yield Obstacle(node, "its tables go from string to int64, or the other way", "--cut-at")
+
+
+def _takes_list(loop: Loop, variable: int) -> bool:
+    """It makes a tensor of a list, so it needs the items' shape. If the list says nothing, it infers one."""
+    start = loop.starts[variable].node
+    sizes = start.inputs[0].value if start.op == "TensorListReserve" else None
+    is_open = sizes is not None and -1 in sizes and (sizes.ndim > 0 or has_inner_lists(loop))
+    return has_fixed_length(loop, variable) and not is_open
+
+
+def _fuses(function: Function) -> bool:
+    return function.stands_for_an_op or is_fused_lstm(function)
+
+
+_CONVERTER = Converter(
+    "tflite",
+    _command,
+    _objections,
+    op_set("Placeholder HashTableV2"),
+    reads_folders=True,
+    takes_list=_takes_list,
+    fuses=_fuses,
+)
+
 TARGET = Target(
     Container.GRAPH_DEF,
-    converter=Converter("tflite", _command, reads_folders=True),
+    passes=(*common.passes_for(_CONVERTER), ListShapes(measures=True)),
+    fallbacks=(*common.fallbacks_for(_CONVERTER), ERF),
+    last_passes=(FusedLstm(), ListItems()),
+    converter=_CONVERTER,
 )

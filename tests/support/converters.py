@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
@@ -17,7 +18,7 @@ from grappler.targets.converter import End, Handover
 from grappler.targets.handover import hand_over
 from grappler.verification.runtime import plain_config
 from grappler.verification.runtimes.table import NO_STATISTICS, load_in
-from support.graphs import v1
+from support.graphs import check, v1
 from support.saved_models import read_meta_graph, serve
 
 SIGNATURE = "serving_default"
@@ -46,6 +47,7 @@ def frozen_file(outputs, feed, path):
     outputs = tf.nest.flatten(outputs)
     with outputs[0].graph.as_default() as graph, v1.Session(config=plain_config()) as session:
         named = [tf.identity(output, "out") for output in outputs]
+        session.run(graph.get_collection(v1.GraphKeys.TABLE_INITIALIZERS))
         answers = session.run({output.op.name: output for output in named}, feed)
     path.write_bytes(graph.as_graph_def().SerializeToString())
     return Model(path, {tensor.op.name: np.asarray(value) for tensor, value in feed.items()}, answers)
@@ -92,9 +94,32 @@ def fault_in(runtime, handover, model):
 def assert_converts(model, target, folder, **options):
     """Returns the Result."""
     result, handover = deliver(model, folder, target=target, **options)
-    assert result.report["conversion"]["obstacles"] == []
-    assert fault_in(target, handover, model) is None
+    obstacles, fault = result.report["conversion"]["obstacles"], fault_in(target, handover, model)
+    assert not obstacles, obstacles
+    assert fault is None, fault
     return result
+
+
+def lower(outputs, feeds, target, **options):
+    """`check`, in TensorFlow, of the one file that a target makes."""
+    return check(outputs, feeds, target=target, format="graphdef", **options)
+
+
+def builtin_ops(model, folder, **options):
+    """How often TF Lite's converter writes each of its ops, given what the target makes of the model."""
+    _, handover = deliver(model, folder, target="tflite", **options)
+    return _worker().submit(_count_builtin_ops, handover).result()
+
+
+def _count_builtin_ops(handover):
+    from ai_edge_litert import schema_py_generated as schema
+
+    from grappler.verification.runtimes.tflite import convert
+
+    model = schema.ModelT.InitFromPackedBuf(convert(handover))
+    names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    codes = [model.operatorCodes[op.opcodeIndex] for graph in model.subgraphs for op in graph.operators]
+    return Counter(names[code.builtinCode] for code in codes)
 
 
 def _agree(want, got):
@@ -116,5 +141,5 @@ def _run(runtime, handover, values):
     with tempfile.TemporaryDirectory() as scratch:
         try:
             return load_in(runtime, handover, Path(scratch))(values)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return " ".join(f"{type(error).__name__}: {error}".split())

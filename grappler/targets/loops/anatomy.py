@@ -5,14 +5,14 @@ from functools import cached_property
 from grappler.functions.function import Function
 from grappler.functions.module import Module
 from grappler.graph import core
-from grappler.ops.facts import Dim
+from grappler.ops.facts import Dim, Fact
 from grappler.ops.groups import ADDS
 from grappler.rewrite.views import Graph, Node, Tensor
 from grappler.schema import dtypes
 
 
 class Loop:
-    """A While whose functions are pure. `starts`, `arguments` and `results` have a tensor for each variable."""
+    """A While. `starts`, `arguments` and `results` have a tensor for each variable."""
 
     def __init__(self, node: Node, cond: Function, body: Function, module: Module) -> None:
         self.node, self.cond, self.body, self._module = node, cond, body, module
@@ -22,17 +22,35 @@ class Loop:
 
     @classmethod
     def of(cls, node: Node, module: Module) -> "Loop | None":
+        """None unless its functions are pure."""
         functions = module.library.instances(node._source.nodes.kind(node.index))
         if not functions or any(f.state or f.is_recursive or f.has_nameless_resource for f in functions):
             return None
         cond, body = functions
         return cls(node, cond, body, module)
 
+    @classmethod
+    def with_any_state(cls, node: Node, module: Module) -> "Loop | None":
+        """For those who neither copy nor move any of its work."""
+        functions = module.library.instances(node._source.nodes.kind(node.index))
+        return cls(node, functions[0], functions[1], module) if functions else None
+
     def _open(self, function: Function) -> tuple[Graph, list[Tensor], list[Tensor]]:
         assert function.body is not None
         graph = Graph(function.body.graph, self._module.shapes.analyze)
         arguments = [graph[node].outputs[0] for node in function.body.arguments]
         return graph, arguments, [graph[node].inputs[0] for node in function.body.results]
+
+    @cached_property
+    def _facts_in_body(self) -> core.Facts:
+        assert self.body.body is not None
+        edit = self.node._source.edit
+        given = {tensor.node.index: [edit.fact((self.node.index, index))] for tensor, index in self.variable_of.items()}
+        return self._module.shapes.analyze(self.body.body.graph, {**given})
+
+    def fact_in_body(self, tensor: Tensor) -> Fact:
+        """A symbol that some tensor before the loop has too is that size at each step."""
+        return self._facts_in_body.of(tensor._id)
 
     def is_invariant(self, variable: int) -> bool:
         return self.results[variable] == self.arguments[variable]
@@ -46,6 +64,10 @@ class Loop:
             if result.dtype == dtypes.INT32 and scalar_of(start) == 0 and result.node.op in ADDS
             if self.arguments[index] in result.node.inputs and 1 in map(scalar_of, result.node.inputs)
         ]
+
+    def is_tested(self, variable: int) -> bool:
+        """Whether the condition reads it."""
+        return bool(self._open(self.cond)[1][variable].consumers)
 
     def is_counter(self, tensor: Tensor) -> bool:
         """Of a tensor in the body."""
@@ -101,6 +123,11 @@ class Loop:
 def scalar_of(tensor: Tensor) -> int | None:
     value = tensor.value
     return int(value) if value is not None and not value.ndim and value.dtype.kind == "i" else None
+
+
+def is_zero(tensor: Tensor) -> bool:
+    value = tensor.node.inputs[1].value if tensor.node.op == "Fill" else tensor.value
+    return value is not None and not any(value.tobytes())
 
 
 def reserved_length(tensor: Tensor) -> Dim:

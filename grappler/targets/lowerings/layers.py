@@ -1,0 +1,82 @@
+"""Ops of preprocessing, attention and pooling, spelled with more common ones."""
+
+import numpy as np
+
+from grappler.rewrite.language import Decline, op
+from grappler.rewrite.rule_set import Answer
+from grappler.rewrite.views import Node
+from grappler.targets.loops.anatomy import scalar_of
+from grappler.targets.lowerings.spellings import Spellings, size_of
+
+LAYERS = Spellings()
+_OPEN_SHAPE = Decline("the shape of its input is not known (see --shape)")
+
+
+@LAYERS.of("PreventGradient GuaranteeConst")
+def _identity(node: Node) -> Answer:
+    return op.Identity(node.inputs[0])
+
+
+@LAYERS.of("Concat")
+def _concat(node: Node) -> Answer:
+    axis, *parts = node.inputs
+    return op.ConcatV2(parts, axis)
+
+
+@LAYERS.of("Bucketize")
+def _bucketize(node: Node) -> Answer:
+    """Counts the boundaries that a number is not below. A NaN is below none."""
+    (x,), boundaries = node.inputs, np.array(node.attrs["boundaries"], np.float32)
+    column = op.ExpandDims(x if x.dtype == "float64" else op.Cast(x, DstT="float32"), -1)
+    return len(boundaries) - op.Sum(op.Cast(op.Less(column, boundaries), DstT="int32"), -1)
+
+
+@LAYERS.of("DenseBincount")
+def _bincount(node: Node) -> Answer:
+    ids, size, weights = node.inputs
+    if len(ids.shape or ()) not in (1, 2) or weights.shape != (0,):
+        return Decline("it has weights, or ids that are no vector or matrix")
+    hits = op.Cast(op.Equal(op.ExpandDims(ids, -1), op.Range(op.ZerosLike(size), size, 1)), DstT=node.attrs["T"])
+    counts = op.Sum(hits, -2)
+    return op.Minimum(counts, 1) if node.attrs["binary_output"] else counts
+
+
+@LAYERS.of("MatrixBandPart")
+def _band_part(node: Node) -> Answer:
+    x, n_below, n_above = node.inputs[0], *map(scalar_of, node.inputs[1:])
+    if n_below is None or n_above is None or (rank := len(x.shape or ())) < 2:
+        return Decline("its band or its rank is not known")
+    rows, columns = (op.Range(0, size_of(x, axis), 1) for axis in (rank - 2, rank - 1))
+    below = op.ExpandDims(rows, 1) - columns
+    limit = np.iinfo(np.int32).max
+    low, high = (min(n, limit) if n >= 0 else limit for n in (n_above, n_below))
+    is_kept = op.LogicalAnd(op.LessEqual(below, high), op.GreaterEqual(below, -low))
+    return op.LogicalAnd(is_kept, x) if x.dtype == "bool" else op.SelectV2(is_kept, x, 0)
+
+
+@LAYERS.of("MaxPool3D AvgPool3D")
+def _pool_3d(node: Node) -> Answer:
+    """Over height and width, and then over depth. A window is a box, so a mean of means is its mean, padded or not."""
+    (x,), attrs = node.inputs, node.attrs
+    before, after = x.shape, node.outputs[0].shape
+    if before is None or after is None or None in (*before[1:], *after[1:]):
+        return _OPEN_SHAPE
+    sizes, strides = attrs["ksize"], attrs["strides"]
+    if (
+        attrs["data_format"] != b"NDHWC"
+        or {sizes[0], sizes[4], strides[0], strides[4]} != {1}
+        or 0 in (*before, *after)
+    ):
+        return Decline("it pools other axes than depth, height and width, or nothing")
+    pool = op.MaxPool if node.op == "MaxPool3D" else op.AvgPool
+    planes = op.Reshape(x, [-1, *before[2:]])
+    planes = pool(planes, ksize=[1, *sizes[2:]], strides=[1, *strides[2:]], padding=attrs["padding"])
+    stacks = op.Reshape(planes, [-1, before[1], int(np.prod(np.array(after[2:4]))), before[4]])
+    stacks = pool(stacks, ksize=[*sizes[:2], 1, 1], strides=[*strides[:2], 1, 1], padding=attrs["padding"])
+    return op.Reshape(stacks, [-1, *after[1:]])
+
+
+@LAYERS.of("TensorScatterAdd")
+def _scatter_add(node: Node) -> Answer:
+    x, indices, updates = node.inputs
+    return x + op.ScatterNd(indices, updates, op.Shape(x, out_type=indices.dtype))
