@@ -22,7 +22,7 @@ def load(model: Handover, scratch: Path) -> Run:
     inputs, outputs = (
         [end.key if model.signature else end.tensor for end in side] for side in (model.inputs, model.outputs)
     )
-    read = {slot.name for slot in session.get_inputs()}
+    read = {slot.name for slot in (*session.get_inputs(), *session.get_overridable_initializers())}
 
     def run(values: list[Array]) -> list[Array]:
         return session.run(outputs, {name: value for name, value in zip(inputs, values, strict=True) if name in read})
