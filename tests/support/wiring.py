@@ -21,7 +21,9 @@ def node(name, op, *inputs, device="", **attrs):
     n_data = sum(not text.startswith("^") for text in inputs)
     defaults = _ATTRS.get(op, {"T": {"list": {"type": [1] * n_data}} if op == "IdentityN" else FLOAT})
     count = {"N": {"i": n_data}} if op in ("AddN", "Merge") else {}
-    return protos.NodeDef(name=name, op=op, input=inputs, device=device, attr=defaults | count | attrs)
+    given = defaults | count | attrs  # protobuf 4 takes no dict as a map's value
+    attr = {key: protos.AttrValue(**value) if isinstance(value, dict) else value for key, value in given.items()}
+    return protos.NodeDef(name=name, op=op, input=inputs, device=device, attr=attr)
 
 
 def graph_def(*nodes):
