@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import grappler
+from grappler import protos
 from support.cli import run_cli
 from support.wiring import graph_def, node
 
@@ -42,7 +43,7 @@ GUARDS = {
 def test_names_the_guard_or_the_rule(phrase, tmp_path):
     graph = graph_def(X, *GUARDS[phrase])
     signature = {"name": "f", "input_arg": [{"name": "a", "type": 1}], "output_arg": [{"name": "b", "type": 1}]}
-    graph.library.function.add(signature=signature, ret={"b": "a"}, attr={"_noinline": {"b": True}})
+    graph.library.function.add(signature=signature, ret={"b": "a"}, attr={"_noinline": protos.AttrValue(b=True)})
     (tmp_path / "model.pb").write_bytes(graph.SerializeToString())
     assert phrase in run_cli("explain", tmp_path / "model.pb", "n", "--fetch", "out").stdout
 

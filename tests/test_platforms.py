@@ -1,5 +1,6 @@
 """What must work on every platform, without TensorFlow. Each wheel is tested with this file."""
 
+import ast
 import json
 import shutil
 import subprocess
@@ -61,6 +62,18 @@ def test_all_but_batches_work_without_what_only_posix_has(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Softmax" in (tmp_path / "out.pbtxt").read_text() and (tmp_path / "saved" / "saved_model.pb").is_file()
+
+
+def test_no_attribute_is_given_as_a_dict():
+    """Protobuf 4 refuses that. Tests with TensorFlow cannot show it, as TensorFlow needs a later one."""
+    faults = [
+        f"{file}:{each.lineno}"
+        for file in Path(grappler.__file__).parent.rglob("*.py")
+        for each in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(each, ast.keyword) and each.arg == "attr" and isinstance(each.value, ast.Dict)
+        if any(isinstance(value, ast.Dict) for value in each.value.values)
+    ]
+    assert not faults
 
 
 def test_a_checkpoint_is_frozen_and_folded_to_the_right_bits(tmp_path):

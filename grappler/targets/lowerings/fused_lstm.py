@@ -119,20 +119,21 @@ def _define(library: Library, shapes: list[Any]) -> Function:
             "output_arg": [{"name": result, "type": FLOAT} for result in _RESULTS],
         },
         attr={
-            "api_implements": {"s": f"lstm_{name}".encode()},
-            "time_major": {"b": True},
-            "go_backwards": {"b": False},
+            "api_implements": protos.AttrValue(s=f"lstm_{name}".encode()),
+            "time_major": protos.AttrValue(b=True),
+            "go_backwards": protos.AttrValue(b=False),
             "_input_shapes": attr_value("list(shape)", shapes),
         },
     )
 
     def constant(name: str, dtype: int, shape: list[int], **value: Any) -> str:
         tensor = {"dtype": dtype, "tensor_shape": {"dim": [{"size": size} for size in shape]}, **value}
-        definition.node_def.add(name=name, op="Const", attr={"dtype": {"type": dtype}, "value": {"tensor": tensor}})
+        attrs = {"dtype": protos.AttrValue(type=dtype), "value": protos.AttrValue(tensor=tensor)}
+        definition.node_def.add(name=name, op="Const", attr=attrs)
         return f"{name}:output:0"
 
     def add(name: str, op: str, inputs: list[str], **types: int) -> Any:
-        attrs = {attr: {"type": dtype} for attr, dtype in types.items()}
+        attrs = {attr: protos.AttrValue(type=dtype) for attr, dtype in types.items()}
         return definition.node_def.add(name=name, op=op, input=inputs, attr=attrs)
 
     axis, last = constant("axis", INT32, [], int_val=[0]), constant("last", INT32, [], int_val=[n_steps - 1])

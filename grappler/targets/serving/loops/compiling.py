@@ -88,7 +88,7 @@ def _outline(edit: core.Edit, loop: Node, members: list[Node], library: Library)
 
 
 def _define(edit: core.Edit, name: str, arguments: list[Tensor], nodes: list[Node], results: list[Tensor]) -> Message:
-    definition = protos.FunctionDef(signature={"name": name}, attr={"_XlaMustCompile": {"b": True}})
+    definition = protos.FunctionDef(signature={"name": name}, attr={"_XlaMustCompile": protos.AttrValue(b=True)})
     names = {tensor: f"argument_{index}" for index, tensor in enumerate(arguments)}
     for tensor in arguments:
         definition.signature.input_arg.add(name=names[tensor], type=edit.dtype(tensor._id))

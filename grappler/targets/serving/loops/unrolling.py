@@ -50,12 +50,11 @@ def _test_ahead(library: Library, cond: Function, counters: Sequence[int], n_ste
     """Whether the loop will still go on after so many steps. If it will, it does at each step before too."""
     definition, values = _like(library, cond)
     tensor = {"dtype": dtypes.INT32, "tensor_shape": {}, "int_val": [n_steps]}
-    definition.node_def.add(
-        name="ahead", op="Const", attr={"dtype": {"type": dtypes.INT32}, "value": {"tensor": tensor}}
-    )
+    int32 = protos.AttrValue(type=dtypes.INT32)
+    definition.node_def.add(name="ahead", op="Const", attr={"dtype": int32, "value": protos.AttrValue(tensor=tensor)})
     for index in counters:
         inputs = [values[index], "ahead:output:0"]
-        definition.node_def.add(name=f"ahead_{index}", op="Add", input=inputs, attr={"T": {"type": dtypes.INT32}})
+        definition.node_def.add(name=f"ahead_{index}", op="Add", input=inputs, attr={"T": int32})
         values[index] = f"ahead_{index}:z:0"
     return _add(library, definition, _call(definition, "test", cond, values))
 
