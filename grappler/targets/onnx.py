@@ -6,6 +6,7 @@ from grappler.targets.loops.anatomy import Loop
 from grappler.targets.lowerings import common
 from grappler.targets.lowerings.list_shapes import ListShapes
 from grappler.targets.lowerings.list_uses import has_inner_lists, is_scanned
+from grappler.targets.lowerings.own_functions import separate_functions
 from grappler.targets.table import Target
 
 OPSET = 17
@@ -35,5 +36,6 @@ TARGET = Target(
     # tf2onnx loses the shapes inside an If, and reads Switches well.
     passes=(*common.passes_for(_CONVERTER, prefers_ifs=False), ListShapes()),
     fallbacks=common.fallbacks_for(_CONVERTER),
+    last_steps=(separate_functions,),
     converter=_CONVERTER,
 )

@@ -14,6 +14,7 @@ from grappler.targets.lowerings.fused_lstm import FusedLstm, is_fused_lstm
 from grappler.targets.lowerings.list_items import ListItems
 from grappler.targets.lowerings.list_shapes import ListShapes
 from grappler.targets.lowerings.list_uses import has_fixed_length, has_inner_lists
+from grappler.targets.lowerings.own_functions import separate_functions
 from grappler.targets.table import Target
 
 
@@ -70,5 +71,6 @@ TARGET = Target(
     passes=(*common.passes_for(_CONVERTER), ListShapes(measures=True)),
     fallbacks=(*common.fallbacks_for(_CONVERTER), ERF),
     last_passes=(FusedLstm(), ListItems()),
+    last_steps=(separate_functions,),
     converter=_CONVERTER,
 )

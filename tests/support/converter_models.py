@@ -85,6 +85,12 @@ def _nested_maps():
     return tf.map_fn(lambda rows: tf.map_fn(lambda row: row * tf.reduce_max(row), rows), x), {x: noise(2, 3, 4)}
 
 
+def _shared_loop():
+    x, y = floats((3, 4)), floats((3, 4), "y")
+    scan = tf.function(lambda rows: tf.scan(lambda total, row: tf.tanh(total + row), rows, tf.zeros(4)))
+    return scan(x) * scan(y), {x: noise(3, 4), y: noise(3, 4, seed=1)}
+
+
 def _early_stop():
     """As a decoder does."""
     x = floats((None, 4))
@@ -138,6 +144,7 @@ GRAPHS = {
     "growing_array": (_growing_array, True),
     "v1_nested_maps": (_nested_maps, False),
     "nested_maps": (_nested_maps, True),
+    "shared_loop": (_shared_loop, True),
     "early_stop": (_early_stop, True),
     "detection": (_detection, True),
     "asserts": (_checked, True),

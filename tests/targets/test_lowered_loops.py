@@ -247,6 +247,13 @@ def test_appending_rows(end):
     assert n_whiles(lowered) == 1 and not has_lists(lowered)
 
 
+def test_each_loop_has_functions_of_its_own():
+    with new_graph():
+        outputs, feed = GRAPHS["shared_loop"][0]()
+        lowered = lower(outputs, feed, "onnx", tolerance=1e-6)
+    assert len({node.attr["body"].func.name for node in lowered.graph_def.node if "While" in node.op}) == 2
+
+
 # TF Lite's fused LSTM.
 
 

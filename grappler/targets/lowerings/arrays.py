@@ -12,6 +12,7 @@ from grappler.graph.core import Edit, Graph, Tensor
 from grappler.ops.facts import Dim, Shape
 from grappler.ops.traits import op_set
 from grappler.rewrite.context import Context
+from grappler.rewrite.values import plain_shape
 from grappler.schema import dtypes
 from grappler_core import ordering
 from grappler_core.flags import FRAME_EDGE
@@ -58,6 +59,14 @@ class _Array:
         self.objection = self._find_objection()
         # Asked now, since the shape analysis knows nothing of nodes that have changed.
         self._whole = set() if self.objection else set(filter(self._takes_all, self._uses))
+        self._item_shape: Shape = self._attrs.get("element_shape")
+        writes = [node for node in self._uses if edit.op(node) in _WRITES]
+        if (
+            len(writes) == 1
+            and writes[0] in self._whole
+            and (rows := plain_shape(edit.shape(edit.input(writes[0], 2))))
+        ):
+            self._item_shape = rows[1:] if self._item_shape is None else self._item_shape
 
     def _find_objection(self) -> str | None:
         edit = self._edit
@@ -120,7 +129,7 @@ class _Array:
         _, *operands, items = edit.inputs(node)
         attrs: dict[str, Any] = {"element_dtype": dtype}
         declared = edit.attrs(node).get("element_shape")
-        declared = self._attrs["element_shape"] if declared is None else declared
+        declared = self._item_shape if declared is None else declared
         if name == "TensorArraySizeV3":
             new, inputs, attrs = "TensorListLength", [items], {}
         elif name == "TensorArrayWriteV3":

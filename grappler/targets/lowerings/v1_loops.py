@@ -6,6 +6,7 @@ from grappler.graph.core import Graph
 from grappler.rewrite.context import Context
 from grappler.targets.lowerings.arrays import make_lists
 from grappler.targets.lowerings.frames import make_whiles
+from grappler.targets.lowerings.list_shapes import ListShapes
 
 
 @dataclass(frozen=True)
@@ -21,4 +22,7 @@ class V1Loops:
             if (outlined := make_whiles(new, context, self.with_conds)) is new:
                 return graph
             new = outlined
+            # Once a loop is inside a function, the shapes that it starts with are out of sight.
+            while new.with_ops({"LoopCond"}) and (shaped := ListShapes().run(new, context)) is not new:
+                new = shaped
         return new
