@@ -88,25 +88,6 @@ def downstream_of(Graph graph not None, list nodes):
     return reached
 
 
-def needing_each(Graph graph not None, list nodes):
-    """For each node, a word whose bit i says that it runs only after nodes[i], in the same branch and iteration."""
-    cdef uint64_t[::1] words = np.zeros(graph.n_nodes, np.uint64)
-    cdef node_t node
-    cdef edge_t edge
-    cdef int bit
-    if len(nodes) > 64:
-        raise ValueError("a word has 64 bits")
-    for bit, node in enumerate(nodes):
-        words[graph.check(node)] |= <uint64_t> 1 << bit
-    for node in range(graph.n_nodes):
-        if graph.node_flags[node] & GATES:
-            words[node] = 0
-        elif not graph.node_flags[node] & FED:
-            for edge in range(graph.indptr[node], first_control(graph, node)):
-                words[node] |= words[graph.producers[edge]]
-    return np.asarray(words)
-
-
 def spans_devices(Graph graph not None):
     cdef node_t node
     for node in range(1, graph.n_nodes):
