@@ -56,8 +56,10 @@ def _blocks_first(n_blocked: int, rank: int) -> list[int]:
 def compute_space_to_batch(attrs: Attrs, x: Array, block_shape: Array, paddings: Array) -> Array:
     blocks, margins = _read_blocks(x, block_shape, paddings)
     rest = x.shape[1 + len(blocks) :]
+    axes = zip(x.shape[1:], margins, blocks, strict=False)
+    sizes, remainders = zip(*[divmod(size + sum(pair), block) for size, pair, block in axes], strict=True)
+    require(not any(remainders))
     padded = np.pad(x, [[0, 0], *margins, *[[0, 0]] * len(rest)])
-    sizes = [size // block for size, block in zip(padded.shape[1:], blocks, strict=False)]
     split = padded.reshape(len(x), *[n for pair in zip(sizes, blocks, strict=True) for n in pair], *rest)
     return split.transpose(_blocks_first(len(blocks), split.ndim)).reshape(-1, *sizes, *rest)
 

@@ -72,6 +72,7 @@ def _windows(attrs: Attrs, x: Array, filters: Array) -> Array:
     rank, strides, dilations = x.ndim, attrs["strides"], attrs["dilations"]
     require(x.size and filters.size and not has_channels_first(attrs) and x.shape[-1] == filters.shape[-2])
     require(min(*strides, *dilations) > 0 and {strides[0], strides[-1], dilations[0], dilations[-1]} == {1})
+    require(max(*strides, *dilations) < 2**31)
     sides = attrs.get("explicit_paddings", ())
     require(min(sides, default=0) >= 0 and not any(sides[:2] + sides[-2:]))
     require(bool(sides) == (attrs["padding"] == b"EXPLICIT"))

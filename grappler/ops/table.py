@@ -101,9 +101,13 @@ def evaluator(
                 require(all(map(is_far_from_overflow, outputs)) or exact_if(*inputs))
             return outputs
 
+        def is_exact(*inputs: Array) -> bool:
+            x = inputs[operand]
+            return exact_if is None or is_integral(x) or from_numpy(x.dtype) not in dtypes or exact_if(*inputs)
+
         _register(EVALUATORS, ops, checked)
         if exact_if is not None:
-            _register(EXACT_IF, ops, lambda *inputs: is_integral(inputs[operand]) or exact_if(*inputs))
+            _register(EXACT_IF, ops, is_exact)
         if slowness is not None:
             _register(SLOWNESS, ops, slowness)
         return kernel

@@ -48,7 +48,7 @@ def _sign(x: Array) -> Array:
 def _exponential_unit(scale: float, alpha: float, x: Array) -> Array:
     """The kernel subtracts the 1 too. Of a tensor that is all tiny, that leaves little but the last bits of its Exp."""
     require(not is_negative_zero(x).any() and ((np.abs(x) >= 1 / 16).any() or not (x < 0).any()))
-    return np.where(x < 0, x.dtype.type(scale * alpha) * (np.exp(x) - 1), x.dtype.type(scale) * x)
+    return np.where(x < 0, x.dtype.type(scale * alpha) * (np.exp(x) - x.dtype.type(1)), x.dtype.type(scale) * x)
 
 
 def _softplus(x: Array) -> Array:

@@ -21,6 +21,7 @@ ACCUMULATING = {"AddN", "BiasAddGrad", "Cumsum", "LogSoftmax", "Mean", "Sum"} | 
 
 def ours(case):
     inputs = [np.broadcast_to(x, x.shape) for x in case.flat_inputs]  # read-only
+    is_exact(case.op, inputs)  # folding asks this first, so it must bear any call
     return evaluate(case.op, attrs_of(case), inputs)
 
 
@@ -199,6 +200,7 @@ def test_a_double_is_rounded_twice_on_its_way_to_half():
         call("Range", 0.0, 1e18, 1.0),
         call("Split", 0, [], num_split=2**31 - 1),
         call("RandomUniform", [2], dtype=tf.float32),
+        call("SpaceToBatchND", ones(1, 1), np.int64([2**41]), np.int64([[2**40, 0]])),
         call("Elu", [-1e-5, 1e-5]),
         call("Erf", np.float64(1e200)),
         call("Softmax", [-np.inf, -np.inf]),
