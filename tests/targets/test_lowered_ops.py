@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from grappler.targets.lowerings.boxes import BOXES
 from grappler.targets.lowerings.functions import FUNCTIONS
@@ -33,6 +34,16 @@ def old_concat():
     return ops.Concat(concat_dim=1, values=[x, -x]), {x: noise(2, 3)}
 
 
+def window(name, start):
+    def make():
+        x, corner = floats((4, 5)), v1.placeholder(tf.int32, [2])
+        if name == "XlaDynamicSlice":
+            return xla.dynamic_slice(x, corner, [2, 3]), {x: noise(4, 5), corner: np.int32(start)}
+        return xla.dynamic_update_slice(x, noise(2, 3, seed=1), corner), {x: noise(4, 5), corner: np.int32(start)}
+
+    return name, make
+
+
 def pool(name, padding):
     return call(name, noise(2, 5, 4, 6, 3), ksize=[1, 3, 2, 3, 1], strides=[1, 2, 1, 2, 1], padding=padding)
 
@@ -59,6 +70,7 @@ CALLS = [
     call("MatrixBandPart", noise(2, 4, 5), num_lower=1, num_upper=-1),
     call("MatrixBandPart", noise(4, 3) > 0, num_lower=-1, num_upper=0),
     *(pool(name, padding) for name in ("MaxPool3D", "AvgPool3D") for padding in ("SAME", "VALID")),
+    *(window(name, start) for name in ("XlaDynamicSlice", "XlaDynamicUpdateSlice") for start in ([1, 1], [-1, 4])),
     call("TensorScatterAdd", noise(4, 2), np.int32([[1], [3], [1]]), noise(3, 2)),
     call("NonMaxSuppressionV2", BOXES_GIVEN, noise(4), max_output_size=4, iou_threshold=0.5),
     call("NonMaxSuppressionV3", BOXES_GIVEN, noise(4), max_output_size=4, iou_threshold=0.5, score_threshold=-0.2),

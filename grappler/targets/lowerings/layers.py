@@ -54,6 +54,25 @@ def _band_part(node: Node) -> Answer:
     return op.LogicalAnd(is_kept, x) if x.dtype == "bool" else op.SelectV2(is_kept, x, 0)
 
 
+@LAYERS.of("XlaDynamicSlice")
+def _dynamic_slice(node: Node) -> Answer:
+    """XLA moves a window that would stick out back inside."""
+    x, start, sizes = node.inputs
+    room = op.Shape(x, out_type=node.attrs["Tindices"]) - sizes
+    return op.Slice(x, op.Maximum(op.Minimum(start, room), 0), sizes)
+
+
+@LAYERS.of("XlaDynamicUpdateSlice")
+def _dynamic_update(node: Node) -> Answer:
+    """Hugging Face's `generate` fills its cache with this. The window is moved inside here too."""
+    x, update, start = node.inputs
+    room = op.Shape(x, out_type=node.attrs["Tindices"]) - op.Shape(update, out_type=node.attrs["Tindices"])
+    before = op.Maximum(op.Minimum(start, room), 0)
+    paddings = op.Pack([before, room - before], axis=1)
+    window = op.Pad(op.Fill(op.Shape(update, out_type="int32"), np.float32(1)), paddings)
+    return op.SelectV2(op.Greater(window, 0), op.Pad(update, paddings), x)
+
+
 @LAYERS.of("MaxPool3D AvgPool3D")
 def _pool_3d(node: Node) -> Answer:
     """Over height and width, and then over depth. A window is a box, so a mean of means is its mean, padded or not."""
