@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from grappler.functions.calls import USES_FUNCTION, is_call
 from grappler.functions.function import Function
 from grappler.functions.module import Module
 from grappler.functions.traversal import post_order
+from grappler.graph import core
 from grappler.graph.catalog import SIGNATURE_OPS
 from grappler.ops.traits import WHILES
 from grappler.program.resources import find_nodes
@@ -23,6 +25,7 @@ _OPTIONS = (
     (r"Switch|Merge|(Stateless)?(If|Case)", "--bind"),
     (r".*(Iterator|Queue|Parse|Decode|Read|String|Regex|Unicode|Table).*", "--cut-at"),
 )
+_SHAPE_QUERIES = ("Shape", "ShapeN", "Size", "Rank")
 _WANT_SHAPES = re.compile(r"(Max|Avg)Pool3D|Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration")
 
 
@@ -31,6 +34,8 @@ def find_obstacles(module: Module, converter: Converter, model: Handover) -> Ite
     top, library = module.top.graph, module.library
     needed = close_fanin(top, roots=find_nodes(top, (end.tensor for end in model.outputs)))
     has_open_shapes = any(end.shape is None or None in end.shape for end in model.inputs)
+
+    from_values = cache(_computed_from_values)
 
     def unfused(functions: list[Function]) -> list[Function]:
         return [function for function in functions if not converter.fuses(function)]
@@ -46,27 +51,29 @@ def find_obstacles(module: Module, converter: Converter, model: Handover) -> Ite
             if is_call(kind) and (named := library.named_by_kind(kind)) and not unfused(named):
                 continue
             if node.op in lacking:
-                yield scope.name, Obstacle(node, "it lacks the op", _option_for(node, has_open_shapes))
+                yield (
+                    scope.name,
+                    Obstacle(node, "it lacks the op", _option_for(node, has_open_shapes, from_values(scope.graph))),
+                )
                 continue
             loop = Loop.with_any_state(node, module) if node.op in WHILES else None
             if loop and not all(converter.takes_list(loop, variable) for variable in lists_of(loop)):
                 reason = "it refuses, or gets wrong, the way in which the loop uses a list"
-                yield scope.name, Obstacle(node, reason, _option_for(node, has_open_shapes))
+                yield scope.name, Obstacle(node, reason, _option_for(node, has_open_shapes, from_values(scope.graph)))
             if node.op in converter.picky_ops:
                 yield from ((scope.name, obstacle) for obstacle in converter.objections(node))
 
 
-def _option_for(node: Node, has_open_shapes: bool) -> str:
-    if has_open_shapes and (_WANT_SHAPES.fullmatch(node.op) or _reads_only_shapes(node)):
+def _option_for(node: Node, has_open_shapes: bool, from_values: bytearray) -> str:
+    if has_open_shapes and (_WANT_SHAPES.fullmatch(node.op) or not from_values[node.index]):
         return "--shape"
     return next((option for ops, option in _OPTIONS if re.fullmatch(ops, node.op)), "--fetch or --cut-at")
 
 
-def _reads_only_shapes(node: Node) -> bool:
-    """Then it becomes a constant once they are known."""
-
-    def producers(other: Node) -> list[Node]:
-        return [] if other.op in ("Shape", "ShapeN", "Size", "Rank") else [tensor.node for tensor in other.inputs]
-
-    sources = {other.op for other in post_order([node], producers) if not producers(other)} - {"Const"}
-    return bool(sources) and sources <= {"Shape", "ShapeN", "Size", "Rank"}
+def _computed_from_values(graph: core.Graph) -> bytearray:
+    """For each node, whether it needs more than shapes and constants. Else it is folded once the shapes are known."""
+    found = bytearray(graph.n_nodes)
+    for node in range(graph.n_nodes):
+        if graph.op(node) not in _SHAPE_QUERIES:
+            found[node] = not graph.is_pure(node) or any([found[producer] for producer, _ in graph.inputs(node)])
+    return found

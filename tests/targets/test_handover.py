@@ -70,6 +70,14 @@ def test_what_is_left_is_listed_and_the_model_is_written(tmp_path):
     assert "--input_arrays=hash,x --output_arrays=out,out_1" in report["conversion"]["command"]
 
 
+def test_an_op_on_sizes_alone_wants_a_shape():
+    with new_graph():
+        x = floats((None,))
+        lowered = lower([tf.math.lgamma(tf.cast(tf.size(x), tf.float32)), tf.math.digamma(x)], {x: [2, 3]}, "tflite")
+    options = {each["op"]: each["option"] for each in lowered.result.report["conversion"]["obstacles"]}
+    assert options == {"Lgamma": "--shape", "Digamma": "--fetch or --cut-at"}
+
+
 def test_a_node_in_a_function_is_listed_with_it():
     with new_graph():
         x = floats((2,))

@@ -14,6 +14,7 @@ from grappler.rewrite.expressions import Expression
 from grappler.rewrite.language import op
 from grappler.rewrite.replacements import Unavailable
 from grappler.rewrite.views import Node, Tensor
+from grappler.schema import dtypes
 from grappler.schema.dtypes import Array
 from grappler.targets.lowerings.writer import Writer
 
@@ -52,6 +53,8 @@ def _answer(writer: Writer, query: Node, fillers: list[int]) -> Expression | np.
     edit = writer.edit
     if len(fillers) != 1 or edit.op(fillers[0]) not in _FILLERS or not edit.is_rewritable(fillers[0]):
         return "its table is not filled from tensors, in one place"
+    if edit.dtype(edit.input(fillers[0], 1)) not in (dtypes.INT32, dtypes.INT64):
+        return "its table's keys are no integers"
     keys, values = map(edit.constant, edit.inputs(fillers[0])[1:])
     if keys is None or values is None or keys.ndim != 1 or keys.shape != values.shape or not keys.size:
         return "its table is not filled with constants"
@@ -60,10 +63,8 @@ def _answer(writer: Writer, query: Node, fillers: list[int]) -> Expression | np.
     if query.op == "LookupTableSizeV2":
         return np.int64(len(keys))
     wanted, default = query.inputs[1], query.inputs[2].value
-    if keys.dtype.kind != "i" or wanted.dtype != keys.dtype:
-        return "its table's keys are no integers"
-    if default is None or default.ndim or default.dtype != values.dtype:
-        return "its default is no constant scalar"
+    if default is None or default.ndim or default.dtype != values.dtype or wanted.dtype != keys.dtype:
+        return "its default is no constant scalar, or its types are not the table's"
     order, limits = np.argsort(keys), np.iinfo(keys.dtype)
     low, high = int(keys.min()) - 1, int(keys.max()) + 1
     is_dense = limits.min <= low and high <= limits.max and high - low <= max(FEW_SLOTS, MAX_SLOTS_PER_KEY * len(keys))
