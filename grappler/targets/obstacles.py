@@ -26,7 +26,9 @@ _OPTIONS = (
     (r".*(Iterator|Queue|Parse|Decode|Read|String|Regex|Unicode|Table).*", "--cut-at"),
 )
 _SHAPE_QUERIES = ("Shape", "ShapeN", "Size", "Rank")
-_WANT_SHAPES = re.compile(r"(Max|Avg)Pool3D|Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration")
+_WANT_SHAPES = re.compile(
+    r"(Max|Avg)Pool3D|ExtractImagePatches|Roll|Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration"
+)
 
 
 def find_obstacles(module: Module, converter: Converter, model: Handover) -> Iterator[tuple[str, Obstacle]]:

@@ -80,6 +80,17 @@ def _v1_branch_in_loop():
     return rows, {x: np.float32([[1], [-1], [1]]) * np.abs(noise(3, 4))}
 
 
+def _v1_conds():
+    """As a static RNN with lengths has them, with an axis that is made outside."""
+    x, axis = floats((None, 4)), tf.constant(1)
+    state = x
+    for step in range(2):
+        state = tf.cond(
+            x[0, step] > 0, lambda old=state: tf.concat([x, old], axis) @ noise(8, 4), lambda old=state: -old
+        )
+    return state, {x: np.float32([[1, -1, 2, 3]])}
+
+
 def _nested_maps():
     x = floats((None, 3, 4))
     return tf.map_fn(lambda rows: tf.map_fn(lambda row: row * tf.reduce_max(row), rows), x), {x: noise(2, 3, 4)}
@@ -138,6 +149,7 @@ GRAPHS = {
     "v1_rnn": (_v1_rnn, False),
     "v1_map": (_v1_map, False),
     "v1_branch_in_loop": (_v1_branch_in_loop, False),
+    "v1_conds": (_v1_conds, False),
     "v1_backward_scan": (_backward_scan, False),
     "v1_growing_array": (_growing_array, False),
     "backward_scan": (_backward_scan, True),

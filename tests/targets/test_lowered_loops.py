@@ -44,7 +44,7 @@ def test_the_graphs_of_the_matrix(name, target):
     make, control_flow_v2 = GRAPHS[name]
     with new_graph(control_flow_v2):
         lowered = lower(*make(), target, tolerance=1e-5)
-    assert V1_OPS.isdisjoint(lowered.ops) != ((name, target) == ("v1_branch_in_loop", "onnx"))
+    assert V1_OPS.isdisjoint(lowered.ops) != (target == "onnx" and name in ("v1_branch_in_loop", "v1_conds"))
 
 
 # TensorFlow 1's loops and arrays.
@@ -124,6 +124,13 @@ def test_nested_conds_and_conds_in_a_row_on_one_predicate():
         last = tf.cond(p, lambda: y + z, lambda: y * z)
         lowered = lower(last, [{x: noise(2), p: a, q: b} for a in (False, True) for b in (False, True)], "tflite")
     assert lowered.ops["StatelessIf"] == 3 and V1_OPS.isdisjoint(lowered.ops)
+
+
+def test_small_constants_are_copied_into_a_branch():
+    with new_graph(False):
+        lowered = lower(*GRAPHS["v1_conds"][0](), "tflite", tolerance=1e-6)
+    joins = [node for f in lowered.graph_def.library.function for node in f.node_def if node.op == "ConcatV2"]
+    assert [node.input[2].startswith("argument") for node in joins] == [False, False]
 
 
 def random_branch(x, p):

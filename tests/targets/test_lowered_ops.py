@@ -52,6 +52,12 @@ def crop(**attrs):
     return call("CropAndResize", noise(2, 5, 7, 3), BOXES_GIVEN, np.int32([1, 0, 1, 0]), **attrs)
 
 
+def patches(strides):
+    return call(
+        "ExtractImagePatches", noise(2, 4, 6, 3), ksizes=[1, 2, 3, 1], strides=strides, rates=[1] * 4, padding="SAME"
+    )
+
+
 def bincount(ids, **attrs):
     return call("DenseBincount", np.int32(ids), **{"size": 4, "weights": np.float32([])} | attrs)
 
@@ -71,6 +77,9 @@ CALLS = [
     call("MatrixBandPart", noise(4, 3) > 0, num_lower=-1, num_upper=0),
     *(pool(name, padding) for name in ("MaxPool3D", "AvgPool3D") for padding in ("SAME", "VALID")),
     *(window(name, start) for name in ("XlaDynamicSlice", "XlaDynamicUpdateSlice") for start in ([1, 1], [-1, 4])),
+    patches(strides=[1, 2, 3, 1]),
+    call("Roll", noise(2, 5, 4), shift=[-2, 4, 7], axis=[1, 2, -1]),
+    *(call(name, np.float32([[0, 1, 1, 3]]), np.float32([[1, -1, 2, 5]])) for name in ("LowerBound", "UpperBound")),
     call("TensorScatterAdd", noise(4, 2), np.int32([[1], [3], [1]]), noise(3, 2)),
     call("NonMaxSuppressionV2", BOXES_GIVEN, noise(4), max_output_size=4, iou_threshold=0.5),
     call("NonMaxSuppressionV3", BOXES_GIVEN, noise(4), max_output_size=4, iou_threshold=0.5, score_threshold=-0.2),
@@ -117,6 +126,8 @@ def open_pool():
         bincount([0, 3], weights=np.float32([2, 3])),
         call("MatrixBandPart", noise(3, 3), np.int64(1), np.int64(0)),
         ("MaxPool3D", open_pool),
+        patches(strides=[1, 1, 1, 1]),
+        call("Roll", noise(3), np.int32(1), axis=0),
         crop(crop_size=[3, 4], method="nearest"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

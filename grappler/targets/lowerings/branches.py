@@ -125,7 +125,7 @@ def _make_if(edit: Edit, library: Library, survey: _Survey, predicate: Tensor, m
     for name, side, wanted in zip(("then_branch", "else_branch"), members, results, strict=True):
         outline = Outline(library, f"v1_{name}", *types, [plain_shape(edit.shape(tensor)) for tensor in inputs])
         arguments = dict(zip(inputs, outline.arguments, strict=True))
-        given = {tensor: arguments[source] for tensor, source in passed.items()}
+        given = {tensor: outline.constant_or(arguments[source], edit, source) for tensor, source in passed.items()}
         functions[name] = outline.finish(outline.copy(edit, side, given, wanted))
     attrs = {
         "Tin": types[0],

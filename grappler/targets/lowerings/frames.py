@@ -128,8 +128,8 @@ class _Frame:
         cond = Outline(library, "v1_while_cond", types, [dtypes.BOOL], shapes)
         test = cond.finish(self._copy(cond, [edit.input(self._test, 0)]))
         body = Outline(library, "v1_while_body", types, types, shapes)
-        results = [*(edit.input(v.next_iteration, 0) for v in variables), *((node, 0) for node in self._constants)]
-        step = body.finish([_next_count(body), body.arguments[1], *self._copy(body, results)])
+        news = self._copy(body, [edit.input(variable.next_iteration, 0) for variable in variables])
+        step = body.finish([_next_count(body), body.arguments[1], *news, *body.arguments[_N_LEADING + len(news) :]])
         kind = edit.catalog.kind("StatelessWhile", T=types, cond=test, body=step, output_shapes=shapes)
         leading = [
             ordering.add_constant(edit, suffix, np.array(value, np.int32), enters[0])
@@ -150,6 +150,8 @@ class _Frame:
     def _copy(self, outline: Outline, wanted: list[Tensor]) -> list[Tensor]:
         heads = [*(variable.merge for variable in self._variables), *self._constants]
         given = {(node, 0): argument for node, argument in zip(heads, outline.arguments[_N_LEADING:], strict=True)}
+        for node in self._constants:
+            given[node, 0] = outline.constant_or(given[node, 0], self._edit, self._edit.input(node, 0))
         given |= {(v.switch, 1): given[v.merge, 0] for v in self._variables if v.switch is not None}
         return outline.copy(self._edit, self._behind(node for node, _ in wanted) - self._plumbing, given, wanted)
 

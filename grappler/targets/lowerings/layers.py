@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from grappler.ops.dims import is_known, numbers
+from grappler.rewrite.expressions import Expression
 from grappler.rewrite.language import Decline, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Node
@@ -99,3 +101,47 @@ def _pool_3d(node: Node) -> Answer:
 def _scatter_add(node: Node) -> Answer:
     x, indices, updates = node.inputs
     return x + op.ScatterNd(indices, updates, op.Shape(x, out_type=indices.dtype))
+
+
+@LAYERS.of("ExtractImagePatches")
+def _patches(node: Node) -> Answer:
+    """Those of a vision transformer, which tile the image."""
+    (images,), attrs = node.inputs, node.attrs
+    if images.shape is None or len(images.shape) != 4 or not is_known(images.shape[1:]):
+        return _OPEN_SHAPE
+    (height, width, depth), (_, high, wide, _) = numbers(images.shape[1:]), attrs["ksizes"]
+    tiles = (
+        attrs["ksizes"] == attrs["strides"] and set(attrs["rates"]) == {1} and min(high, wide, height, width, depth) > 0
+    )
+    if not tiles or height % high or width % wide:
+        return Decline("its patches do not tile the image")
+    rows = op.Reshape(images, [-1, height // high, high, width // wide, wide * depth])
+    return op.Reshape(op.Transpose(rows, [0, 1, 3, 2, 4]), [-1, height // high, width // wide, high * wide * depth])
+
+
+@LAYERS.of("Roll")
+def _roll(node: Node) -> Answer:
+    """As the windows of a Swin transformer shift."""
+    x, shifts, axes = node.inputs
+    if shifts.value is None or axes.value is None or shifts.shape != axes.shape or not x.shape:
+        return Decline("its shifts are no constants, or its rank is not known")
+    rolled: Expression = x
+    for shift, axis in zip(shifts.value.ravel().tolist(), axes.value.ravel().tolist(), strict=True):
+        if not -len(x.shape) <= axis < len(x.shape) or not (size := x.shape[axis]):
+            return _OPEN_SHAPE
+        if shift % size:
+            parts = op.SplitV(
+                rolled, [size - shift % size, shift % size], axis % len(x.shape), num_split=2, Tlen="int32"
+            )
+            rolled = op.ConcatV2([parts[1], parts[0]], axis)
+    return op.Identity(x) if rolled is x else rolled
+
+
+@LAYERS.of("LowerBound UpperBound")
+def _search(node: Node) -> Answer:
+    """Counts, in each sorted row, the numbers that come before each value."""
+    rows, values = node.inputs
+    comes_before = op.Less if node.op == "LowerBound" else op.LessEqual
+    return op.Sum(
+        op.Cast(comes_before(op.ExpandDims(rows, 1), op.ExpandDims(values, 2)), DstT=node.attrs["out_type"]), 2
+    )

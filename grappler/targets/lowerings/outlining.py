@@ -11,6 +11,8 @@ from grappler.rewrite.values import PlainShape
 from grappler.schema.messages import serialize
 from grappler_core.attrs import FunctionRef
 
+MAX_COPIED_BYTES = 256
+
 
 class Outline:
     def __init__(
@@ -36,6 +38,13 @@ class Outline:
         self._body = function.body
         self.edit = Edit(self._body.graph)
         self.arguments = [(node, 0) for node in self._body.arguments]
+
+    def constant_or(self, argument: Tensor, old: Edit, passed: Tensor) -> Tensor:
+        """A small constant is copied, since converters need an axis or a shape to be one where it is read."""
+        node, _ = passed
+        if not old.is_constant(node) or old.catalog.encoded_size(old.kind(node)) > MAX_COPIED_BYTES:
+            return argument
+        return self.edit.create(old.name(node), old.kind(node), []), 0
 
     def copy(self, old: Edit, nodes: Iterable[int], given: dict[Tensor, Tensor], wanted: list[Tensor]) -> list[Tensor]:
         """The copies of `wanted`. `given` has the argument for each tensor that the nodes read of others."""
