@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from grappler.formats.model import Container
 from grappler.ops.traits import op_set
 from grappler.passes.table import passes_named
+from grappler.rewrite.language import RuleSet, op, rank, tensors
+from grappler.rewrite.rule_set import Answer
+from grappler.rewrite.runner import RulePass
+from grappler.rewrite.values import PlainShape
 from grappler.rewrite.views import Node
 from grappler.targets.converter import Converter, Handover, Obstacle
-from grappler.targets.lowerings import functions
+from grappler.targets.loops.anatomy import Loop
+from grappler.targets.lowerings import common
 from grappler.targets.lowerings.convolutions import GROUPS, count_groups
 from grappler.targets.lowerings.einsum import EINSUM
 from grappler.targets.lowerings.layer_norm import LAYER_NORM
+from grappler.targets.lowerings.list_shapes import ListShapes
+from grappler.targets.lowerings.list_uses import is_scanned, sole_write
 from grappler.targets.table import Target
 
 _PICKY_OPS = op_set("Conv2D Conv2DBackpropInput FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
@@ -31,11 +38,29 @@ def _objections(node: Node) -> Iterator[Obstacle]:
         yield Obstacle(node, "its batch norm has no training mode")
 
 
-_CONVERTER = Converter("tfjs", command, _objections, _PICKY_OPS)
+def _takes_list(loop: Loop, variable: int) -> bool:
+    """After each step it frees all but the step's results, even a tensor that is in a list by then."""
+    write = sole_write(loop, variable)
+    return is_scanned(loop, variable) and (write is None or write.inputs[2] in loop.results)
+
+
+_RULES = RuleSet("lower_select")
+flags, x, y = tensors("flags x y")
+
+
+@_RULES.rule(op.Select(flags, x, y), where=rank(flags, 1))
+def broadcast_over_rows(result_shape: PlainShape) -> Answer:
+    """A vector of flags picks whole rows, where TensorFlow.js would have it pick columns."""
+    n_axes = len(result_shape or ())
+    return op.SelectV2(op.Reshape(flags, [-1, *[1] * (n_axes - 1)]), x, y) if n_axes > 1 else None
+
+
+_CONVERTER = Converter("tfjs", command, _objections, _PICKY_OPS, takes_list=_takes_list)
 
 TARGET = Target(
     Container.GRAPH_DEF,
-    passes=(functions.ERFC, EINSUM, LAYER_NORM, GROUPS),
+    passes=(*common.passes_for(_CONVERTER), EINSUM, LAYER_NORM, GROUPS, RulePass(_RULES), ListShapes()),
+    fallbacks=common.fallbacks_for(_CONVERTER),
     last_passes=passes_named("remap"),
     converter=_CONVERTER,
 )

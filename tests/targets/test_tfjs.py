@@ -2,13 +2,13 @@
 
 import shlex
 
-import keras
 import pytest
 import tensorflow as tf
 
 import grappler
 from grappler.verification.runtimes.table import RUNTIMES
-from support.converters import assert_converts, deliver, frozen_file, saved_model
+from support.converter_models import NAMES, build
+from support.converters import assert_converts, deliver, frozen_file
 from support.graphs import check, floats, new_graph, noise, ops
 from support.image_layers import IMAGES, LAYERS, VECTOR, convolve, normalized_as_by_tf_keras
 
@@ -54,6 +54,28 @@ def test_what_is_left_is_said():
     }
 
 
+def test_a_vector_of_flags_picks_rows():
+    with new_graph():
+        x = floats([3, 3])
+        result = check(ops.Select(condition=x[0] > 0, x=x, y=-x), {x: noise(3, 3)}, target="tfjs")
+    assert (result.ops["Select"], result.ops["SelectV2"]) == (0, 1)
+
+
+@pytest.mark.parametrize(("loop", "n_lists"), [(tf.scan, 1), (tf.map_fn, 0)])
+def test_a_list_stays_only_if_its_items_are_carried_too(loop, n_lists):
+    with new_graph():
+        x = floats([None, 3])
+        result = check(loop(lambda *rows: tf.tanh(sum(rows)), x), {x: noise(4, 3)}, target="tfjs", tolerance=1e-6)
+    assert result.ops["TensorListSetItem"] == n_lists
+
+
+@under_node
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", NAMES)
+def test_the_models_of_the_matrix_under_node(name, tmp_path):
+    assert_converts(build(name, tmp_path), "tfjs", tmp_path)
+
+
 @under_node
 def test_image_layers_under_node(tmp_path):
     with new_graph():
@@ -65,12 +87,3 @@ def test_image_layers_under_node(tmp_path):
             tmp_path / "in.pb",
         )
     assert_converts(model, "tfjs", tmp_path)
-
-
-@under_node
-def test_a_keras_model_of_sequences_under_node(tmp_path):
-    layers, ids = keras.layers, keras.Input((6,), dtype="int32", name="x")
-    x = layers.Bidirectional(layers.GRU(4, return_sequences=True))(layers.Embedding(9, 8)(ids))
-    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(x, x))
-    keras.Model(ids, layers.Dense(3, "gelu")(layers.LSTM(4)(x))).export(tmp_path / "in", verbose=False)
-    assert_converts(saved_model(tmp_path / "in", {"x": (4 * noise(2, 6) + 4).astype("int32")}), "tfjs", tmp_path)

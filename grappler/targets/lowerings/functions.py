@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from grappler.rewrite.expressions import Expression
-from grappler.rewrite.language import Decline, RuleSet, op, tensors
+from grappler.rewrite.language import Decline, op
 from grappler.rewrite.rule_set import Answer
-from grappler.rewrite.runner import RulePass
 from grappler.rewrite.views import Node
 from grappler.schema import dtypes
 from grappler.targets.lowerings.spellings import Spelling, Spellings
@@ -74,8 +73,3 @@ def _of_floats(formula: Callable[..., Any]) -> Spelling:
 
 
 FUNCTIONS = Spellings({name: _of_floats(formula) for name, formula in _FORMULAS.items()})
-
-(_X,) = tensors("x")
-_ERFC = RuleSet("lower_erfc")
-_ERFC.add("spell_out_erfc", op.Erfc(_X), 1 - op.Erf(_X), exact=False)
-ERFC = RulePass(_ERFC)

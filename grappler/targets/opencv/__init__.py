@@ -6,7 +6,7 @@ are. What it does not understand it often computes otherwise, with no error, so 
 
 from grappler.formats.model import Container
 from grappler.targets.converter import Converter, Handover
-from grappler.targets.lowerings import functions
+from grappler.targets.lowerings import common
 from grappler.targets.lowerings.defaults import write_defaults
 from grappler.targets.lowerings.einsum import EINSUM
 from grappler.targets.lowerings.layer_norm import LAYER_NORM
@@ -27,7 +27,7 @@ _CONVERTER = Converter("opencv", _command, objections, PICKY_OPS)
 
 TARGET = Target(
     Container.GRAPH_DEF,
-    passes=(functions.ERFC, EINSUM, LAYER_NORM, elementwise.PASS, layers.PASS, slices.PASS),
+    passes=(*common.passes_for(_CONVERTER), EINSUM, LAYER_NORM, elementwise.PASS, layers.PASS, slices.PASS),
     last_passes=(fences.NamedOutputs(), fences.OwnBlocks(), fences.PASS, fences.ScaledShifts(), layers.LAST_PASS),
     last_steps=(write_defaults, encode_constants),
     converter=_CONVERTER,
