@@ -105,7 +105,7 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     # Releases of TensorFlow differ in how wide an integer they add up in.
     require(count and (np.abs(x.astype(np.float64)).sum(axes) < np.iinfo(x.dtype).max).all())
     total = x.sum(axes, x.dtype)
-    return np.sign(total) * (np.abs(total) // count)
+    return (np.sign(total) * (np.abs(total) // count)).astype(x.dtype)  # numpy 1 widens a scalar
 
 
 def _extremum(function: np.ufunc, x: Array, axes: tuple[int, ...]) -> Array:

@@ -140,3 +140,28 @@ def test_zeros_like(shape, n_left):
     with new_graph():
         x = floats(shape)
         assert check(ops.ZerosLike(x=x), {x: noise(2)}, passes=PASSES).ops["ZerosLike"] == n_left
+
+
+FOLDED = {
+    "Erf": tf.math.erf,
+    "Softmax": tf.nn.softmax,
+    "Elu": tf.nn.elu,
+    "Softplus": tf.nn.softplus,
+    "Round": lambda x: tf.round(x + 2),
+    "Einsum": lambda x: tf.einsum("ab,cb->ac", x, x),
+    "TopKV2": lambda x: list(tf.math.top_k(x, 2)),
+    "SpaceToBatchND": lambda x: tf.space_to_batch(x, [2], [[1, 1]]),
+    "MatrixDiagV3": tf.linalg.diag,
+    "MatrixSetDiagV3": lambda x: tf.linalg.set_diag(x, tf.linalg.diag_part(x) * 2),
+    "UnsortedSegmentSum": lambda x: tf.math.unsorted_segment_sum(x, [1, -1, 1], 2),
+    "TensorScatterUpdate": lambda x: tf.tensor_scatter_nd_update(x, [[1, 2]], [7.0]),
+    "StatelessRandomGetKeyCounter": lambda x: tf.random.stateless_uniform(x.shape, [1, 2], alg="philox"),
+    "Conv2D": lambda x: tf.nn.conv2d(x[None, ..., None], x[..., None, None], 1, "SAME"),
+}
+
+
+@pytest.mark.parametrize("op", FOLDED)
+def test_calls_as_python_writes_them_fold(op):
+    with new_graph() as graph:
+        result = check(FOLDED[op](tf.constant(noise(3, 4))), tolerance=1e-6)
+    assert op in {operation.type for operation in graph.get_operations()} and op not in result.ops
