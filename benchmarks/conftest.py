@@ -46,5 +46,8 @@ def pytest_terminal_summary(terminalreporter, config):
     for benchmark in config._benchmarksession.benchmarks:
         if figures := benchmark.extra_info:
             terminalreporter.write_line(
-                f"{benchmark.name}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures.items())
+                f"{benchmark.name}: "
+                + ", ".join(
+                    f"{key} {value:{',' if isinstance(value, int) else '.4g'}}" for key, value in figures.items()
+                )
             )

@@ -12,7 +12,8 @@ from benchmarks.speed import workloads
 from grappler import protos
 
 MAX_ROUNDS = 5
-MAX_SECONDS = 3  # after which no new round starts
+MAX_SECONDS = 2  # after which no new round starts,
+MAX_SECONDS_OF_FIRST = 10  # but for the second: the first finds the memory cold
 
 
 class Outcome(NamedTuple):
@@ -43,7 +44,9 @@ def peer_job(data, fetch, passes=None):
 def in_turns(jobs, max_rounds):
     """Each job's best seconds, each job's last result, and the number of rounds."""
     rounds, results = [], [None] * len(jobs)
-    while len(rounds) < max_rounds and sum(map(sum, rounds)) < MAX_SECONDS:
+    while len(rounds) < max_rounds and sum(map(sum, rounds)) < (
+        MAX_SECONDS if len(rounds) > 1 else MAX_SECONDS_OF_FIRST
+    ):
         rounds.append([])
         for index, job in enumerate(jobs):
             results[index] = None  # freeing it is not timed
