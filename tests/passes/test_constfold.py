@@ -155,7 +155,7 @@ FOLDED = {
     "MatrixSetDiagV3": lambda x: tf.linalg.set_diag(x, tf.linalg.diag_part(x) * 2),
     "UnsortedSegmentSum": lambda x: tf.math.unsorted_segment_sum(x, [1, -1, 1], 2),
     "TensorScatterUpdate": lambda x: tf.tensor_scatter_nd_update(x, [[1, 2]], [7.0]),
-    "StatelessRandomGetKeyCounter": lambda x: tf.random.stateless_uniform(x.shape, [1, 2], alg="philox"),
+    "StatelessRandomGetKeyCounter": lambda x: tf.random.stateless_uniform(x.shape, [1, 2]),
     "Conv2D": lambda x: tf.nn.conv2d(x[None, ..., None], x[..., None, None], 1, "SAME"),
 }
 
