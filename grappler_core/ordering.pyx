@@ -8,13 +8,14 @@ from libc.stdint cimport int32_t
 from libcpp.vector cimport vector
 
 from grappler_core.edit cimport Edit, device_in, input_of, kind_in
-from grappler_core.flags cimport ALIASES, EFFECT, FED, FRAME_EDGE, IDENTITY, NAMED, READS, REF_OUTPUT, RESULT
+from grappler_core.flags cimport ALIASES, EFFECT, FED, FRAME_EDGE, IDENTITY, NAMED, OPAQUE, READS, REF_OUTPUT, RESULT
 from grappler_core.graph cimport is_constant, needs_anchor, order_matters
 from grappler_core.types cimport Tensor, node_t
 
 cdef enum:
     MAX_NEW_NODES_SEARCHED = 16  # for the tensors that a replacement still reads
     MAX_ALIASES_FOLLOWED = 32
+    MAX_CONTROLS_COPIED = 16
 
 
 cpdef bint must_wait_for(Edit edit, node_t node) except -1:
@@ -116,6 +117,7 @@ cdef int _inherit(Edit edit, node_t node, node_t consumer, set read, bypassed) e
             continue
         read.add((source.node, source.port))
         if source.node in bypassed or is_constant(edit.nodes[source.node].flags):
+            _gather_many_controls(edit, source.node)
             edit.list_controls(source.node, controls)
             _inherit(edit, node, source.node, read, bypassed)
         else:
@@ -124,6 +126,19 @@ cdef int _inherit(Edit edit, node_t node, node_t consumer, set read, bypassed) e
         if must_wait_for(edit, control):
             edit.append_control(node, control)
     return 0
+
+
+cdef int _gather_many_controls(Edit edit, node_t node) except -1:
+    # In one NoOp. Copying them all to each reader, or along a chain, would take the square of their number.
+    cdef vector[node_t] controls
+    if edit.nodes[node].n_controls <= MAX_CONTROLS_COPIED or edit.nodes[node].flags & OPAQUE:
+        return 0
+    cdef node_t group = edit.add("/controls", edit.catalog.kind("NoOp"), [], node)
+    edit.list_controls(node, controls)
+    for control in controls:
+        edit.append_control(group, control)
+    edit.clear_controls(node)
+    return edit.append_control(node, group)
 
 
 cpdef forward(Edit edit, node_t node, tuple tensor, bypassed=()):

@@ -80,9 +80,9 @@ cpdef int check_site(Edit edit, Site site) except -1:
         readers.add(site.root)
     elif not any([port == site.tensors[0][1] for _, _, port in edit.consumers(site.root)]):
         return OUTPUT_IS_UNREAD
-    for node in _nodes_in(site, template.private):
-        if not _is_read_only_by(edit, node, readers):
-            return INNER_IS_SHARED
+    cdef list private_nodes = _nodes_in(site, template.private)
+    if private_nodes and _read_only_by(edit, private_nodes, readers) != private_nodes:
+        return INNER_IS_SHARED
     for register in template.moved:
         if may_change_later(edit, site.tensors[register]):
             return MOVES_A_READ
@@ -103,24 +103,21 @@ cdef bint _replaces_the_node(Edit edit, Site site) except -1:
     return not any([port for _, _, port in edit.consumers(site.root)])
 
 
-cdef bint _is_read_only_by(Edit edit, node_t node, set readers) except -1:
-    if edit.is_needed_as_node(node):
-        return False
-    if edit.nodes[node].n_data_out > _n_inputs(edit, readers):  # spares listing the consumers of a popular node
-        return False
-    return all([consumer in readers for consumer, _, _ in edit.consumers(node)])
-
-
-cdef Py_ssize_t _n_inputs(Edit edit, set nodes) except -1:
-    cdef node_t node
-    return sum([edit.nodes[node].n_inputs for node in nodes])
+cdef list _read_only_by(Edit edit, list nodes, set readers):
+    # It counts from the readers' side, since a popular node has far more consumers than they have inputs.
+    cdef dict n_reads = dict.fromkeys(nodes, 0)
+    for reader in readers:
+        for producer, _ in edit.inputs(reader):
+            if producer in n_reads:
+                n_reads[producer] += 1
+    return [node for node in nodes if n_reads[node] == edit.n_consumers(node) and not edit.is_needed_as_node(node)]
 
 
 cdef Py_ssize_t _n_bytes_freed(Edit edit, Site site) except -1:
     cdef set dying = {site.root, *_nodes_in(site, site.template.private)}
     cdef set freed = set(_nodes_in(site, site.template.freed))
-    freed -= {site.tensors[leaf][0] for leaf in site.template.leaves if leaf not in site.template.freed}
-    constants = [node for node in freed if edit.is_constant(node) and _is_read_only_by(edit, node, dying)]
+    freed -= {site.tensors[leaf][0] for leaf in set(site.template.leaves).difference(site.template.freed)}
+    constants = _read_only_by(edit, [node for node in freed if edit.is_constant(node)], dying)
     return sum([edit.catalog.encoded_size(edit.kind(node)) for node in constants])
 
 

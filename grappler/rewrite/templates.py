@@ -79,14 +79,14 @@ def _add_whole_node(replacement: Replacement, trains: bool, call: Call, old_type
 
 def _cut(scene: Scene, read: set[int]) -> tuple[list[int], list[int]]:
     """The inner nodes that the replacement bypasses, and the other places that they and the root read."""
-    inside, leaves = [0], []
+    inside, leaves = {0}, []
     for index, place in enumerate(scene.places):
         if place.parent in inside:
             if scene.first_of(index) in read or scene.places[scene.first_of(index)].kind is None:
                 leaves.append(index)
             elif place.repeats is None:
-                inside.append(index)
-    return inside[1:], leaves
+                inside.add(index)
+    return sorted(inside)[1:], leaves
 
 
 def _ungraded(scene: Scene, leaves: list[int], replacement: Replacement, result: Operand) -> list[int]:
@@ -102,7 +102,8 @@ def _ungraded(scene: Scene, leaves: list[int], replacement: Replacement, result:
             ]
             pending += [place for place in found if place not in pending]
     before = _graded_from(scene, 0) if scene.places[0].dtype not in dtypes.WITHOUT_GRADIENT else set()
-    return [i for i in leaves if scene.first_of(i) in before - reached and not scene.places[i].is_literal]
+    lost = before - reached
+    return [i for i in leaves if scene.first_of(i) in lost and not scene.places[i].is_literal]
 
 
 def _graded_from(scene: Scene, start: int) -> set[int]:

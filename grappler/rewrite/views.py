@@ -167,6 +167,11 @@ def is_private(tensor: Tensor) -> bool:
     return tensor._source.edit.is_private(tensor._id[0])
 
 
+def n_reads(node: Node) -> int:
+    """Of all its outputs together. Unlike `consumers`, it takes no longer if they are many."""
+    return node._source.edit.n_consumers(node.index)
+
+
 class Graph:
     """It never changes: an edit makes a new one. Producers come before their consumers, but in a TF1 loop."""
 

@@ -10,7 +10,9 @@ from grappler.passes.arithmetic.table import DROPS, RULES, USES_A_SHAPE
 from grappler.rewrite.expressions import Expression, as_expression
 from grappler.rewrite.language import op
 from grappler.rewrite.rule_set import Answer
-from grappler.rewrite.views import Node, Tensor, is_private
+from grappler.rewrite.views import Node, Tensor, is_private, n_reads
+
+MAX_SHARED_ITEMS = 256  # of a Pack with several readers, since picking one item looks at all
 
 
 def _integer(tensor: Tensor) -> int | None:
@@ -42,7 +44,7 @@ def cancel_split(node: Node) -> Answer:
     joined = []
     for split, group in groupby(parts, lambda part: part.node):
         run = list(group)
-        if split.op in SPLIT_SLOTS and run == split.outputs:
+        if split.op in SPLIT_SLOTS and len(run) == split.attrs["num_split"] and run == split.outputs:
             value, split_axis = (split.inputs[slot] for slot in SPLIT_SLOTS[split.op])
             run = [value] if _integer(axis) is not None and _integer(axis) == _integer(split_axis) else run
         joined += run
@@ -58,8 +60,8 @@ def transpose_blocks_at_once(node: Node) -> Answer:
     *parts, axis = node.inputs
     blocks = {part: block for part in parts if (block := _flattened_columns(part)) is not None}
     pieces: dict[Tensor, Expression] = {}
-    for split, n_blocks in Counter(block.node for block in blocks.values()).items():
-        if n_blocks == split.attrs["num_split"] > 1:
+    for split, n_blocks in Counter(block.node for block in dict.fromkeys(blocks.values())).items():
+        if n_blocks == n_reads(split) == split.attrs["num_split"] > 1:
             whole = op.Reshape(op.Transpose(split.inputs[1], [1, 0]), [-1])
             in_pieces = op.Split(0, whole, num_split=n_blocks)
             pieces |= {block: in_pieces[block.port] for block in split.outputs}
@@ -69,22 +71,21 @@ def transpose_blocks_at_once(node: Node) -> Answer:
 
 
 def _flattened_columns(part: Tensor) -> Tensor | None:
-    """The block, if the part is `Reshape(Transpose(block), [-1])`, and all that reads this output of a Split."""
+    """The block, if the part is `Reshape(Transpose(block), [-1])` of an output of a Split."""
     for name, argument in (("Reshape", [-1]), ("Transpose", [1, 0])):
         if part.node.op != name or not is_private(part):
             return None
         part, given = part.node.inputs
         if given.value is None or given.value.tolist() != argument:
             return None
-    is_block = part.node.op == "Split" and _integer(part.node.inputs[0]) in (1, -1) and len(part.consumers) == 1
-    return part if is_block else None
+    return part if part.node.op == "Split" and _integer(part.node.inputs[0]) in (1, -1) else None
 
 
 @RULES.visit(op.Pack, reading=[op.Unpack])
 def cancel_unpack(node: Node) -> Answer:
     """Pack(*Unpack(x)) => x, along one axis."""
     unpack = node.inputs[0].node
-    is_undone = unpack.op == "Unpack" and unpack.attrs["axis"] == node.attrs["axis"] and node.inputs == unpack.outputs
+    is_undone = unpack.op == "Unpack" and _are_inverse(node, unpack) and node.inputs == unpack.outputs
     return unpack.inputs[0] if is_undone else None
 
 
@@ -92,8 +93,11 @@ def cancel_unpack(node: Node) -> Answer:
 def cancel_pack(node: Node) -> Answer:
     """Unpack(Pack(x, y)) => x, y, along one axis."""
     pack = node.inputs[0].node
-    is_undone = pack.op == "Pack" and (pack.attrs["axis"], len(pack.inputs)) == (node.attrs["axis"], node.attrs["num"])
-    return pack.inputs if is_undone else None
+    return pack.inputs if pack.op == "Pack" and _are_inverse(pack, node) else None
+
+
+def _are_inverse(pack: Node, unpack: Node) -> bool:
+    return (pack.attrs["axis"], pack.attrs["N"]) == (unpack.attrs["axis"], unpack.attrs["num"])
 
 
 @RULES.visit(op.StridedSlice, reading=[op.Pack])
@@ -103,6 +107,8 @@ def pick_packed_item(node: Node) -> Answer:
     if packed.node.op != "Pack" or packed.node.attrs["axis"] != 0 or attrs["shrink_axis_mask"] != 1:
         return None
     if any(attrs[mask] for mask in ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask")):
+        return None
+    if packed.node.attrs["N"] > MAX_SHARED_ITEMS and not is_private(packed):
         return None
     items, index = packed.node.inputs, _integer(begin)
     return items[index] if index is not None and _integer(strides) == 1 and -len(items) <= index < len(items) else None
