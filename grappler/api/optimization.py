@@ -13,6 +13,7 @@ from grappler.errors import InputError
 from grappler.passes.driver import Plan
 from grappler.rewrite.context import Context
 from grappler.rewrite.trace import Progress, Trace
+from grappler.targets.handover import note_other_signatures
 from grappler.targets.table import target_named
 
 
@@ -69,4 +70,6 @@ def _optimize(model: Any, plan: Plan, given: Options, options: Options, notes: l
         raise InputError(f"there is not enough memory for {file.label}") from None
     result = Result(programs, contexts, options.format, time.perf_counter() - start)
     result._converter = target_named(options.target).converter if options.target else None
+    if result._converter is not None:
+        note_other_signatures(programs[0], file.notes)
     return result

@@ -90,6 +90,8 @@ def _format_for(target: str, given: Format | None) -> Format:
     if given is not None and given.container is not format.container:
         advice = "; name a folder as the output" if format is Format.SAVED_MODEL else ""
         raise InputError(f"the target {target} needs the format {format}, not {given}{advice}")
+    if converter is not None and given is not None and given.is_text and not converter.reads_text:
+        raise InputError(f"the converter of the target {target} reads no text; name a .pb file as the output")
     return given or format
 
 

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from grappler.api.conversion import describe_conversion
 from grappler.api.item import GrapplerItem, fed_names
 from grappler.api.loading import Loaded, file_of
 from grappler.api.options import Options
@@ -14,8 +15,11 @@ from grappler.formats.model import Container, Format, ModelFile
 from grappler.formats.reading import read_model
 from grappler.program import signatures
 from grappler.program.program import Program
+from grappler.reports.conversion import obstacles_in_a_sentence
+from grappler.targets.converter import Converter
 from grappler.targets.handover import hand_over
 from grappler.verification.models import verify_models
+from grappler.verification.pair import Trial
 from grappler.verification.request import Request
 from grappler.verification.runtime import import_tensorflow
 from grappler.verification.runtimes.checking import check_in_runtime
@@ -66,15 +70,26 @@ def _compare_with_result(original: ModelFile, result: Result, request: Request, 
         format = Format.SAVED_MODEL if programs[0].state and not source.is_saved_model else source.format
     with tempfile.TemporaryDirectory() as folder:
         notes = list(source.notes)
-        is_folder = format.container is Container.SAVED_MODEL
-        result.save(path := Path(folder, "optimized" if is_folder else "optimized.pb"), format)  # converters go by it
+        suffix = "" if format.container is Container.SAVED_MODEL else ".pbtxt" if format.is_text else ".pb"
+        result.save(path := Path(folder, f"optimized{suffix}"), format)  # converters go by the suffix
         source.notes[:] = notes  # those of this trial are not the user's concern
         verdict = verify_models(original, read_model(path), request, programs)
         if result._converter is not None and not verdict.mismatch:
-            model = hand_over(programs[0], str(path), is_folder)
-            target, tolerance = result._converter.name, request.tolerance
-            verdict.runtime = check_in_runtime(target, programs[0], model, verdict.trials, tolerance)
+            verdict.runtime = _try_runtime(programs[0], result._converter, path, verdict.trials, request.tolerance)
         return verdict
+
+
+def _try_runtime(
+    program: Program, converter: Converter, path: Path, trials: list[Trial], tolerance: float | None
+) -> dict[str, Any]:
+    """A failure ends the command before it lists the obstacles, and a converter's own words seldom name them."""
+    model = hand_over(program, str(path), path.is_dir())
+    try:
+        return check_in_runtime(converter.name, program, model, trials, tolerance)
+    except MismatchError as error:
+        if not (conversion := describe_conversion(program, converter, None, path.is_dir()))["obstacles"]:
+            raise
+        raise MismatchError(f"{obstacles_in_a_sentence(conversion)}; {error}") from None
 
 
 def request_of(model: Any, options: Options) -> Request:

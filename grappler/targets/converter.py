@@ -58,6 +58,7 @@ class Converter:
     objections: Callable[["Node"], Iterable[Obstacle]] = lambda _: ()
     picky_ops: frozenset[str] = frozenset()
     reads_folders: bool = False  # it also takes a SavedModel, which can hold tables and variables
+    reads_text: bool = False  # it also takes a .pbtxt
     fuses: Callable[[Function], bool] = lambda _: False  # whether it makes one op of a call, whatever the body holds
     takes_list: Callable[["Loop", int], bool] = lambda _loop, _variable: True  # as that loop uses it
 

@@ -35,3 +35,12 @@ def hand_over(program: Program, path: str, is_folder: bool) -> Handover:
 
     signature = (key or signatures.DEFAULT_KEY) if is_folder else None
     return Handover(path, ends(inputs), ends(outputs), signature, tuple(meta_graph.meta_info_def.tags) or ("serve",))
+
+
+def note_other_signatures(program: Program, notes: list[str]) -> None:
+    """Keras writes its one endpoint under two keys, which is no choice to make."""
+    definitions = program.meta_graph.signature_def
+    keys = signatures.serving_keys(program.meta_graph)
+    ends = [(definitions[key].inputs.keys(), definitions[key].outputs.keys()) for key in keys]
+    if len(keys) > 1 and not program.roles.fetch and (keys[1:] != ["serve"] or ends[0] != ends[1]):
+        notes.append(f"of {len(keys):,} signatures, {keys[0]!r} is the one to be converted; --signature picks another")

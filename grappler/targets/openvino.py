@@ -1,8 +1,14 @@
 """OpenVINO, by way of its own converter."""
 
+from collections.abc import Iterator
+
 from grappler.formats.model import Container
-from grappler.targets.converter import Converter, Handover
+from grappler.ops.groups import ASSIGNS, DECREMENTS
+from grappler.ops.traits import op_set
+from grappler.rewrite.views import Node
+from grappler.targets.converter import Converter, Handover, Obstacle
 from grappler.targets.lowerings import common
+from grappler.targets.lowerings.constant_outputs import compute_constant_outputs
 from grappler.targets.lowerings.list_shapes import ListShapes
 from grappler.targets.lowerings.list_uses import has_fixed_length
 from grappler.targets.table import Target
@@ -13,11 +19,24 @@ def _command(model: Handover) -> list[str]:
     return ["ovc", model.path, *outputs, "--compress_to_fp16=False", f"--output_model={model.beside('.xml')}"]
 
 
-_CONVERTER = Converter("openvino", _command, reads_folders=True, takes_list=has_fixed_length)
+def _objections(write: Node) -> Iterator[Obstacle]:
+    yield Obstacle(write, "it forgets what was written when the run ends", "--state-as-io")
+
+
+_CONVERTER = Converter(
+    "openvino",
+    _command,
+    _objections,
+    ASSIGNS | DECREMENTS | op_set("AssignAdd AssignAddVariableOp"),
+    reads_folders=True,
+    reads_text=True,
+    takes_list=has_fixed_length,
+)
 
 TARGET = Target(
     Container.GRAPH_DEF,
     passes=(*common.passes_for(_CONVERTER), ListShapes()),
     fallbacks=common.fallbacks_for(_CONVERTER),
+    last_steps=(compute_constant_outputs,),
     converter=_CONVERTER,
 )

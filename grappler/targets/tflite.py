@@ -62,6 +62,7 @@ _CONVERTER = Converter(
     _objections,
     op_set("Placeholder HashTableV2"),
     reads_folders=True,
+    reads_text=True,
     takes_list=_takes_list,
     fuses=_fuses,
 )

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from grappler.reports.conversion import obstacle_rows
 from grappler.reports.page import render_report
 from grappler.targets.converter import Handover
 from grappler.verification.loaders.base import RunFailure
@@ -124,10 +125,57 @@ def test_an_output_that_is_just_an_input_is_found(tmp_path):
         assert_converts(frozen_file([-y, x], {x: noise(2), y: noise(3)}, tmp_path / "in.pb"), "openvino", tmp_path)
 
 
+def test_openvino_keeps_the_outputs_that_are_constants(tmp_path):
+    with new_graph():
+        x = floats((2,))
+        anchors = tf.exp(noise(3, 4))
+        model = frozen_file([anchors, -x, anchors, tf.size(x)], {x: noise(2)}, tmp_path / "in.pb")
+    assert_converts(model, "openvino", tmp_path)
+
+
+def test_openvino_wants_written_variables_as_inputs_and_outputs(tmp_path):
+    module = tf.Module()
+    module.total = tf.Variable([0.0, 0.0])
+    add = tf.function(lambda x: module.total.assign_add(x), input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, str(tmp_path / "in"), add)
+    _, report = optimize(tmp_path / "in", "openvino", output="folder")
+    left = [(each["op"], each["option"]) for each in report["conversion"]["obstacles"]]
+    assert left == [("AssignAddVariableOp", "--state-as-io")]
+    assert optimize(tmp_path / "in", "openvino", "--state-as-io")[1]["conversion"]["command"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "chosen"),
+    [
+        (["encode", "decode"], [], "decode"),
+        (["encode", "decode"], ["--signature", "encode"], None),
+        (["serve", "serving_default"], [], None),
+    ],
+)
+def test_a_note_names_the_signature_that_is_converted(keys, options, chosen, tmp_path):
+    negate = tf.function(lambda x: -x, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(tf.Module(), str(tmp_path / "in"), dict.fromkeys(keys, negate))
+    _, report = optimize(tmp_path / "in", "onnx", *options, output="folder")
+    assert re.findall(r"'(\w+)' is the one to be converted", " ".join(report["notes"])) == [chosen] * bool(chosen)
+
+
+@pytest.mark.parametrize(("target", "status"), [("onnx", 2), ("opencv", 2), ("tflite", 0), ("openvino", 0)])
+def test_text_is_only_for_converters_that_read_it(target, status, plain):
+    done, _ = optimize(plain, target, "--fetch", "out", output="out.pbtxt")
+    assert (done.status, "reads no text" in done.stderr) == (status, bool(status))
+
+
+def test_long_names_of_nodes_do_not_widen_the_list():
+    nodes = [{"name": letter * 50, "in_function": ""} for letter in "abc"]
+    (row,) = obstacle_rows({"obstacles": [{"op": "A", "reason": "", "option": None, "count": 3, "nodes": nodes}]})
+    assert row[1] == "a" * 50 + " and 2 more"
+
+
 @pytest.mark.parametrize(
     ("target", "output"),
     [("onnx", "out.pb")]
-    + [pytest.param(*case, marks=pytest.mark.sweep) for case in product(TARGETS, ["file.pb", "folder"])],
+    + [pytest.param(*case, marks=pytest.mark.sweep) for case in product(TARGETS, ["file.pb", "folder"])]
+    + [pytest.param(target, "text.pbtxt", marks=pytest.mark.sweep) for target in ("tflite", "openvino")],
 )
 def test_verify_runs_the_result_in_the_runtime(target, output, plain):
     done, report = optimize(plain, target, "--fetch", "out", "--feed", "scale", "--verify", output=output)
@@ -159,6 +207,16 @@ def test_verify_writes_nothing_if_the_runtime_disagrees(runtime, text, plain, mo
     done, _ = optimize(plain, "tflite", "--fetch", "out", "--verify")
     assert done.status == 1 and text in " ".join(done.stderr.split())
     assert not (plain.parent / "out.pb").exists()
+
+
+def test_a_failure_in_the_runtime_names_what_is_left_and_the_sizes_that_were_made_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(checking, "run_apart", refusal)
+    with new_graph():
+        x = floats((1, None))
+        model = frozen_file(tf.math.digamma(x, "odd"), {x: noise(1, 2)}, tmp_path / "in.pb").path
+    message = " ".join(optimize(model, "tflite", "--fetch", "out", "--verify")[0].stderr.split())
+    assert "will not take 1 node: Digamma at odd (it lacks the op; --fetch or --cut-at may help)" in message
+    assert re.search(r"with 'x' of the shape \[1, \d+\] .*: no such op", message)
 
 
 def test_a_runtime_starts_with_its_statistics_off_and_may_crash(plain, tmp_path, monkeypatch):

@@ -254,6 +254,43 @@ def test_appending_rows(end):
     assert n_whiles(lowered) == 1 and not has_lists(lowered)
 
 
+@pytest.mark.parametrize(("stride", "keeps_list"), [(1, False), (2, True)])
+def test_a_decoder_that_autograph_wrote(stride, keeps_list):
+    """With a stride, the items between those that it writes read as zeros."""
+
+    @tf.function
+    def decode(x):
+        rows = tf.TensorArray(tf.float32, 0, dynamic_size=True)
+        for step in tf.range(0, 6, stride):
+            x = x * 2
+            rows = rows.write(step, x)
+            if x[0] > 5:
+                break
+        return rows.stack()
+
+    with new_graph():
+        x = floats((2,))
+        lowered = lower(decode(x), [{x: [start, 1]} for start in (-1, 1, 9)], "tflite")
+    assert has_lists(lowered) == bool(obstacles(lowered)) == keeps_list
+
+
+@pytest.mark.parametrize("n_branches", [2, 3, 5])
+def test_a_case_becomes_ifs(n_branches):
+    with new_graph():
+        x, n = floats((2,)), integer()
+        outputs = tf.switch_case(n, [lambda k=k: (x + k, tf.size(x) * k) for k in range(n_branches)])
+        lowered = lower(outputs, [{x: noise(2), n: index} for index in range(-2, n_branches + 2)], "tflite")
+    assert lowered.ops["StatelessIf"] == n_branches - 1 and not obstacles(lowered)
+
+
+def test_a_case_that_touches_state_stays():
+    with new_graph():
+        x, n = floats((2,)), integer()
+        output = tf.switch_case(n, [lambda: x, lambda: -x, lambda: x + tf.floor(tf.random.uniform([2]))])
+        ((op, option),) = obstacles(lower(output, {x: noise(2), n: 2}, "tflite"))
+    assert op.endswith("Case") and option == "--bind"
+
+
 def test_each_loop_has_functions_of_its_own():
     with new_graph():
         outputs, feed = GRAPHS["shared_loop"][0]()

@@ -143,6 +143,15 @@ def test_an_op_that_the_converter_has_stays():
         assert lower(*call("Sinh", NUMBERS)[1](), "onnx").ops["Sinh"] == 1
 
 
+def test_an_image_of_bytes_is_resized_as_floats(tmp_path):
+    with new_graph():
+        x = v1.placeholder(tf.uint8, (1, None, None, 3), "x")
+        pixels = (noise(1, 4, 5, 3) * 99).astype(np.int64).astype(np.uint8)
+        model = frozen_file(tf.image.resize(x, (7, 3)), {x: pixels}, tmp_path / "in.pb")
+    for target in ("tflite", "onnx"):
+        assert_converts(model, target, tmp_path)
+
+
 def test_tflite_keeps_its_gelu(tmp_path):
     with new_graph():
         x, y = floats((2, 3)), floats((2, 3), "y")

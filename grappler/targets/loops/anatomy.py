@@ -62,8 +62,13 @@ class Loop:
             index
             for index, (start, result) in enumerate(zip(self.starts, self.results, strict=True))
             if result.dtype == dtypes.INT32 and scalar_of(start) == 0 and result.node.op in ADDS
-            if self.arguments[index] in result.node.inputs and 1 in map(scalar_of, result.node.inputs)
+            if self.arguments[index] in result.node.inputs and 1 in map(self._scalar_in_body, result.node.inputs)
         ]
+
+    def _scalar_in_body(self, tensor: Tensor) -> int | None:
+        """AutoGraph hands the step of a `tf.range` to its loop as a variable."""
+        outer = self.invariant_behind(tensor)
+        return scalar_of(tensor if outer is None else outer)
 
     def is_tested(self, variable: int) -> bool:
         """Whether the condition reads it."""

@@ -4,6 +4,8 @@ from grappler.passes.table import Runnable, passes_named
 from grappler.targets.converter import Converter
 from grappler.targets.lowerings.boxes import BOXES
 from grappler.targets.lowerings.branches import Branches
+from grappler.targets.lowerings.cases import Cases
+from grappler.targets.lowerings.casts import CASTS
 from grappler.targets.lowerings.dense_lists import DenseLists
 from grappler.targets.lowerings.functions import FUNCTIONS
 from grappler.targets.lowerings.last_items import LastItems
@@ -22,9 +24,11 @@ def passes_for(converter: Converter, prefers_ifs: bool = True) -> tuple[Runnable
         *passes_named("debug_stripper"),
         V1Loops(with_conds=prefers_ifs),
         Branches(with_results=prefers_ifs),
+        Cases(),
         LastItems(),
         ListItems(),
         Tables(),
+        CASTS,
         spell_out(converter, (FUNCTIONS, LAYERS, BOXES)),
     )
 

@@ -38,12 +38,12 @@ def check_in_runtime(
         trials = trials[:1]
     if tolerance is None:
         tolerance = max([DEFAULT_TOLERANCE, *(WEIGHT_TOLERANCES[w.stored_as] for w in program.weights if w.stored_as)])
+    feeds = [[np.asarray((defaults | trial.feed)[end.tensor]) for end in model.inputs] for trial in trials]
     try:
-        feeds = [[np.asarray((defaults | trial.feed)[end.tensor]) for end in model.inputs] for trial in trials]
         answers = run_apart(target, model, feeds)
     except RunFailure as failure:
         raise MismatchError(
-            f"the models agree in TensorFlow, but the result fails in {runtime.title}: {failure}"
+            f"the models agree in TensorFlow, but the result fails in {runtime.title}{_sizes(model, feeds)}: {failure}"
         ) from None
     rows = []
     for index, end in enumerate(model.outputs):
@@ -58,6 +58,14 @@ def check_in_runtime(
             )
     summary = f"converted, it agrees in {runtime.title} too"
     return {"name": runtime.title, "tried": True, "summary": summary, "outputs": [row.to_json() for row in rows]}
+
+
+def _sizes(model: Handover, feeds: list[list[Array]]) -> str:
+    """A runtime may refuse an image that is smaller than a kernel, of which TensorFlow makes an empty tensor."""
+    for end, value in zip(model.inputs, feeds[0], strict=True):
+        if end.shape is None or None in end.shape[1:]:
+            return f", with {end.key!r} of the shape {list(value.shape)} (see --shape and --inputs)"
+    return ""
 
 
 def _untried(title: str, reason: str) -> dict[str, Any]:
