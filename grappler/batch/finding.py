@@ -70,10 +70,19 @@ def _in_archive(archive: Path, within: Path) -> list[Found]:
     is_named_for_a_graph = folders.is_named_like_a_graph(Path(unpacked.name))  # as model.pb.zip is
     if copy.root.is_file():
         return [_as_named(archive / within)] if is_named_for_a_graph else []
-    top, models = top_folder(copy.root), list(find_models(Path(os.path.normpath(copy.root / within)), ignored=()))
+    top, start = top_folder(copy.root), Path(os.path.normpath(copy.root / within))
+    models = [path for path in find_models(start, (), with_archives=True) if path == start or _may_be_model(path)]
     found = []
     for model in models:
         source = archive / relative_to(model, copy.root)
         mirrored = unpacked if is_named_for_a_graph and len(models) == 1 else unpacked / relative_to(model, top)
-        found.append(Found(source, source if within.parts else mirrored, model.is_dir()))
+        mirrored = source if within.parts else mirrored
+        found.append(Found(source, mirrored if model.is_dir() else unpacked_place(mirrored), model.is_dir()))
     return found
+
+
+def _may_be_model(path: Path) -> bool:
+    """An archive within an archive is not searched: it counts as one model. A file such as log.txt.gz is none."""
+    name = Path(archives.unpacked_name(path.name))
+    is_one_packed_file = path.suffix.lower() == ".gz" and name.name == path.stem and path.is_file()
+    return not is_one_packed_file or folders.is_named_like_a_graph(name)

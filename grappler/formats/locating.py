@@ -2,6 +2,7 @@
 
 import io
 import os
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ def _locate(place: Place, is_checkpoint: bool) -> Located:
         within = Path(os.path.normpath(copy.root / relative_to(place, archive)))
         if not within.is_relative_to(copy.root):
             raise InputError(f"{place} leads out of the archive {archive}")
-        return Located(within, copy)
+        return _past_inner_archives(within, copy, archive)
     if not isinstance(place, Url):
         return Located(place)
     from grappler.formats import fetching
@@ -72,12 +73,21 @@ def _locate(place: Place, is_checkpoint: bool) -> Located:
     return Located(copy.root, copy)
 
 
+def _past_inner_archives(path: Path, copy: Copy, origin: Place) -> Located:
+    """Each takes up a part of the path, so even an archive that holds itself comes to an end."""
+    while isinstance(inner := archives.archive_at(path), Path) and inner != copy.root:
+        origin, within = origin / relative_to(inner, copy.root), relative_to(path, inner)
+        copy = shared(("archive", origin), partial(_unpacked, origin, Located(inner, copy)))
+        path = copy.root / within
+    return Located(path, copy)
+
+
 def _unpacked(origin: Place, archive: Located) -> Copy:
     from grappler.formats.unpacking import unpack
 
     with archive.path.open("rb") as file:
         copy = unpack(file, origin)
-    copy.permissions &= archive.path.stat().st_mode
+    copy.permissions &= archive.path.stat().st_mode & (archive.copy or copy).permissions
     return copy
 
 
@@ -99,6 +109,8 @@ def _graph_in_archive(folder: Path, copy: Copy, notes: list[str]) -> Path:
         return files[0]  # its content tells what it is
     if {file.name for file in files} >= _KERAS_FILES:
         raise InputError(f"{folder} is a Keras (.keras) archive; export it as a SavedModel first")
+    if packed := list(find_models(top, ignored=(), with_archives=True)):
+        raise InputError(f"{folder} holds no model, but other archives; name one: {_listing(packed, ' or ')}")
     if copy.left_out:
         raise InputError(f"{folder} holds no model: {next(iter(copy.left_out.values()))}")
     held = f", only {_listing([file.relative_to(folder) for file in files], ', ')}" if files else ""

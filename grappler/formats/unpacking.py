@@ -75,6 +75,10 @@ def _blaming(label: str) -> Iterator[None]:
     except OSError as error:
         hint = "; set TMPDIR to a folder with more room" if error.errno == errno.ENOSPC else ""
         raise InputError(f"cannot unpack {label}: {error.strerror or error}{hint}") from error
+    except Exception as error:
+        if type(error).__name__ != "LZMAError":  # not every Python has its module
+            raise
+        raise InputError(f"{label} is a truncated or corrupt archive: {error}") from error
 
 
 class _Meter(io.RawIOBase):

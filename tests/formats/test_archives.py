@@ -213,6 +213,8 @@ BROKEN = {
     "cut zip": (zip_of(NOISE)[:30_000], "truncated"),
     "a wrong bit in a tar.gz": (flipped(tar_of(NOISE), 30_000), "corrupt"),
     "a wrong bit in a zip": (flipped(zip_of(NOISE), 30_000), "corrupt"),
+    "a wrong bit in an LZMA zip": (flipped(zip_of(NOISE, zipfile.ZIP_LZMA), 30_000), "corrupt"),
+    "archives": (zip_of({"a.tgz": tar_of(NOISE), "README": b""}), "name one: m.zip/a.tgz"),
     "encrypted": (with_flags(zip_of(NOISE), 8, 1), "is encrypted"),
     "Deflate64": (with_flags(zip_of(NOISE), 10, 9), "not supported; unpack it first"),
     "empty": (zip_of({}), "holds no SavedModel"),
@@ -351,3 +353,22 @@ def test_a_batch_of_archives_that_are_named():
     assert sorted(models_in(Path("out"))) == ["a.pb", "all/a.pb", "all/b.pb", "m/a.pb", "m/b.pb", "x.pb"]
     write(Path("list.jsonl"), b'{"input": "zoo/m.zip/b.pb", "output": "x.pb"}')
     assert statuses(grappler.optimize_batch("list.jsonl", "out", passes="pruning", fetch="out")) == ["ok"]
+
+
+def test_archives_among_the_files_of_an_archive(scratch):
+    saved = write_model(Path("saved"))
+    members = {
+        "a.pb": GRAPH,
+        "b.pb.gz": gzip.compress(GRAPH),
+        "hub.tar.gz": tar_of(files_in(saved, "./")),
+        "log.txt.gz": gzip.compress(b"text"),
+        "two.zip": zip_of({"x.pb": GRAPH, "y.pb": GRAPH}),
+    }
+    write(Path("drive.zip"), zip_of(members)).chmod(0o600)
+    assert run_cli("optimize", "drive.zip/two.zip/y.pb", "-o", "y.pb", "--fetch", "out").status == 0
+    assert Path("y.pb").read_bytes() == PRUNED and mode(Path("y.pb")) == 0o600
+    records = grappler.optimize_batch("drive.zip", "out", fetch="out", jobs=1)
+    assert [record["output"] for record in records] == ["drive/a.pb", "drive/b.pb", "drive/hub", None]
+    assert "name one: " in records[3]["error"] and records[3]["error"].endswith("drive.zip/two.zip/y.pb")
+    assert Path("out/drive/b.pb").read_bytes() == PRUNED and Path("out/drive/hub/assets/table.pb").exists()
+    assert not copies_in(scratch)

@@ -26,8 +26,8 @@ def tar_of(members, mode="w:gz"):
     return data.getvalue()
 
 
-def zip_of(members):
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+def zip_of(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", method) as file:
         for name, content in members.items():
             file.writestr(name, content)
     return data.getvalue()
