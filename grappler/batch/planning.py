@@ -92,6 +92,7 @@ def plan_batch(
     if not tasks:
         raise InputError(f"found no models in {', '.join(map(str, paths)) or 'an empty list'}")
     batch = Batch(tasks, recipe.out_dir, place_of(report) if report else None)
+    _check_reach(batch)
     _check_own_files(batch, force)
     _check_overlaps(batch, named_files=[path for path in paths if path.is_file()])
     return batch
@@ -133,6 +134,13 @@ def _plain(path: Place) -> Place:
 def _place(model: Place, base: Place) -> Path:
     model, base = _plain(model), _plain(base)
     return relative_to(model, base) if base in model.parents else Path(model.name)
+
+
+def _check_reach(batch: Batch) -> None:
+    for task in batch.tasks:
+        for place in (task.source, task.out_dir, *task.deferred.values()):
+            if isinstance(place, Url) and place.protocol == "memory":
+                raise InputError(f"{place} is in the memory of this process, and a batch's workers are other processes")
 
 
 def _check_own_files(batch: Batch, force: bool) -> None:

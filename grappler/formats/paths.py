@@ -13,7 +13,7 @@ GivenPath: TypeAlias = str | os.PathLike[str]
 Place: TypeAlias = Path | Url
 
 STANDARD_STREAM = "-"
-_LOCAL = "file://"
+_LOCAL = re.compile(r"file:(//(localhost(?=/))?)?", re.IGNORECASE)
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::\S+)?:/")  # a Path has lost the second slash, and one letter is a drive
 
 
@@ -22,7 +22,11 @@ def place_of(given: GivenPath | Url) -> Place:
         return given
     if not _URL.match(text := os.fspath(given)):
         return local_path(text)
-    return local_path(text[len(_LOCAL) :]) if text.startswith(_LOCAL) else Url.parse(text)
+    if not (start := _LOCAL.match(text)):
+        return Url.parse(text)
+    from urllib.request import url2pathname  # slow to import
+
+    return local_path(url2pathname(text[start.end() :]))
 
 
 def local_path(given: GivenPath) -> Path:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from grappler.errors import InputError
 
@@ -14,6 +15,7 @@ MAX_SILENT_SECONDS = 60  # of a web server
 _FORM = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
 _PASSWORD = re.compile(r":[^:/]*@")
 _WEB = ("http", "https")
+_ALLOWED_ON_THE_WEB = "%/:?@[]!$&'()*+,;="
 # These have no folders, and show a file only when it is whole. Asked to make a folder, they would create a bucket.
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss")
 
@@ -37,14 +39,17 @@ class Url:
     host: str  # or bucket
     parts: tuple[str, ...]
     query: str = ""  # of a web address, from its "?"
+    typed_path: str = field(default="", compare=False)  # of a web address: a server may mind a last or a double slash
 
     @classmethod
     def parse(cls, text: str) -> "Url":
         if not (match := _FORM.fullmatch(text)):
             raise InputError(f"{text} is no URL of the form PROTOCOL://PLACE/PATH; in Python, give a URL as a str")
         protocol, host, rest = match[1].lower(), match[2], match[3]
-        path, mark, query = rest.partition("#")[0].partition("?") if protocol in _WEB else (rest, "", "")
-        return cls(protocol, host, (), mark + query) / path
+        if protocol not in _WEB:
+            return cls(protocol, host, ()) / rest
+        path, mark, query = rest.partition("#")[0].partition("?")
+        return cls(protocol, host, (), mark + query, path) / path
 
     def __str__(self) -> str:
         """Without a password or a query, which may be a signature: this goes into reports."""
@@ -63,7 +68,11 @@ class Url:
 
     @property
     def address(self) -> str:
-        return "/".join((f"{self.protocol}://{self.host}", *self.parts)) + self.query
+        path = "/".join(("", *self.parts))
+        if self.is_on_the_web:
+            path = self.typed_path if self.top / self.typed_path == self else path
+            path = quote(path + self.query, _ALLOWED_ON_THE_WEB, errors="surrogateescape")
+        return f"{self.protocol}://{self.host}{path}"
 
     @property
     def name(self) -> str:
@@ -107,7 +116,11 @@ class Url:
         return self.entry() is not None
 
     def entry(self) -> Entry | None:
-        return Entry.of(info) if (info := self._info()) is not None and info["type"] != "directory" else None
+        if (info := self._info()) is None or info["type"] == "directory":
+            return None
+        entry = Entry.of(info)
+        # A web server's tag, often just a time and a size, tells apart only the versions of one address.
+        return entry._replace(tag=f"{entry.tag} {self.address}") if self.is_on_the_web and entry.tag else entry
 
     def files(self, depth: int | None = None) -> dict["Url", Entry]:
         """Those in this folder, in order of name."""
@@ -118,11 +131,11 @@ class Url:
         start = f"{path.rstrip('/')}/"
         names = {tuple(name[len(start) :].split("/")): info for name, info in found.items() if name.startswith(start)}
         folders = {parts[:n_parts] for parts in names for n_parts in range(1, len(parts))}
-        # Some tools mark a folder with an empty file of its name, with or without a slash.
+        # Some tools mark a folder with an empty file of its name, with or without a slash, or with Hadoop's suffix.
         return {
             replace(self, parts=self.parts + parts): Entry.of(names[parts])
             for parts in sorted(names.keys() - folders)
-            if {"", ".", ".."}.isdisjoint(parts)
+            if {"", ".", ".."}.isdisjoint(parts) and not parts[-1].endswith("_$folder$")
         }
 
     def pieces(self, n_bytes: int) -> Iterator[bytes]:
@@ -209,11 +222,14 @@ class Url:
 
 
 def _web_settings() -> dict[str, Any]:
-    """By default aiohttp ignores the proxy's variables, and ends any download after five minutes."""
+    """By default aiohttp ignores the proxy's variables, and ends any download after five minutes.
+
+    It also respells the escapes in an address, which breaks a signature of it.
+    """
     from aiohttp import ClientTimeout
 
     patience = ClientTimeout(total=None, sock_connect=MAX_SILENT_SECONDS, sock_read=MAX_SILENT_SECONDS)
-    return {"client_kwargs": {"trust_env": True, "timeout": patience}}
+    return {"encoded": True, "client_kwargs": {"trust_env": True, "timeout": patience, "requote_redirect_url": False}}
 
 
 def _cause(error: Exception) -> str:

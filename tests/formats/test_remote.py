@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import grappler
+from grappler.errors import InputError
 from grappler.formats import urls
 from support.batches import PRUNE, models_in, small_graph, statuses, write, write_model
 from support.cli import run_cli
@@ -200,6 +201,54 @@ def test_a_store_with_real_folders_and_file_urls(tmp_path):
     assert sorted(os.listdir("there")) == ["a.pb", "m"] and files_in(Path("there/m")) == files_in(Path("expected"))
     assert grappler.optimize(f"local://{tmp_path}/there/m", fetch="out").to_bytes() == PRUNED
     assert grappler.inspect(f"file://{tmp_path}/there/m")["path"] == f"{tmp_path}/there/m"
+
+
+def test_a_file_url_is_read_as_python_and_browsers_write_it(tmp_path):
+    model, output = write(tmp_path / "my modèle.pb", GRAPH), tmp_path / "100% done.pb"
+    for start in ("file://", "FILE://localhost", "file:"):
+        grappler.optimize(model.as_uri().replace("file://", start), fetch="out").save(output.as_uri())
+        assert output.read_bytes() == PRUNED
+        output.unlink()
+
+
+def test_hadoops_markers_of_folders_are_no_files(bucket):
+    bucket.put(files_in(write_model(Path("m")), "m/") | {"m/assets_$folder$": b""})
+    grappler.optimize(f"{bucket.url}/m", fetch="out").save("out")
+    assert files_in(Path("out")).keys() == {"saved_model.pb", "assets/table.pb"}
+
+
+def test_a_batch_refuses_what_only_this_process_can_reach():
+    grappler.optimize(GRAPH).save(stored := f"memory://{uuid.uuid4()}/a.pb")
+    for models, out_dir in ((write(Path("a.pb"), GRAPH), "memory://out"), (stored, "out")):
+        with pytest.raises(InputError, match="is in the memory of this process"):
+            grappler.optimize_batch(models, out_dir)
+    assert os.listdir() == ["a.pb"]
+
+
+def test_a_web_address_is_asked_for_as_it_was_written():
+    signed = "/a.pb?signature=a%2Fb%3A%7E"
+    pages = {"/download/": "", "/mirror/http://site/a.pb": "", signed: "", "/moved": signed, "/my%20mod%C3%A8le.pb": ""}
+
+    def site(environ, respond):
+        location = pages.get(environ["RAW_URI"])
+        status = "404 Not Found" if location is None else "302 Found" if location else "200 OK"
+        respond(status, [("Location", location)] if location else [])
+        return [GRAPH]
+
+    with serving(site) as address:
+        for page in (*pages, "/my modèle.pb"):
+            assert grappler.optimize(address + page, fetch="out").to_bytes() == PRUNED
+
+
+def test_a_rerun_from_another_web_address_does_not_go_by_an_equal_tag():
+    def site(environ, respond):
+        respond("200 OK", [("ETag", '"time-size"')])
+        return [small_graph(int(environ["PATH_INFO"][1])).SerializeToString()]
+
+    with serving(site) as address:
+        for version, status in ((4, "ok"), (5, "ok"), (5, "skipped")):
+            assert statuses(grappler.optimize_batch(f"{address}/{version}/a.pb", "out", fetch="out")) == [status]
+    assert Path("out/a.pb").read_bytes() == grappler.optimize(small_graph(5), fetch="out").to_bytes()
 
 
 def test_downloads_from_the_web_keep_their_signature_out_of_reports():
