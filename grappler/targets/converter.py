@@ -57,6 +57,7 @@ class Converter:
     # For a node whose op is on the list, what else the converter has against it. It is asked about `picky_ops` only.
     objections: Callable[["Node"], Iterable[Obstacle]] = lambda _: ()
     picky_ops: frozenset[str] = frozenset()
+    misread_ops: frozenset[str] = frozenset()  # on its list, yet wrong for some inputs, so they are spelled out too
     reads_folders: bool = False  # it also takes a SavedModel, which can hold tables and variables
     reads_text: bool = False  # it also takes a .pbtxt
     fuses: Callable[[Function], bool] = lambda _: False  # whether it makes one op of a call, whatever the body holds

@@ -27,7 +27,7 @@ _OPTIONS = (
 )
 _SHAPE_QUERIES = ("Shape", "ShapeN", "Size", "Rank")
 _WANT_SHAPES = re.compile(
-    r"(Max|Avg)Pool3D|ExtractImagePatches|Roll|Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration"
+    r"(Max|Avg)Pool3D|ExtractImagePatches|Roll|Resize(Area|Bicubic)|Tensor(List|Array).*|(Stateless)?While|Enter|Exit|LoopCond|NextIteration"
 )
 
 

@@ -19,15 +19,19 @@ def _command(model: Handover) -> list[str]:
     return ["ovc", model.path, *outputs, "--compress_to_fp16=False", f"--output_model={model.beside('.xml')}"]
 
 
-def _objections(write: Node) -> Iterator[Obstacle]:
-    yield Obstacle(write, "it forgets what was written when the run ends", "--state-as-io")
+def _objections(node: Node) -> Iterator[Obstacle]:
+    if node.op == "LRN":
+        yield Obstacle(node, "it gets the op wrong at some radii", "--shape")
+    else:
+        yield Obstacle(node, "it forgets what was written when the run ends", "--state-as-io")
 
 
 _CONVERTER = Converter(
     "openvino",
     _command,
     _objections,
-    ASSIGNS | DECREMENTS | op_set("AssignAdd AssignAddVariableOp"),
+    ASSIGNS | DECREMENTS | op_set("AssignAdd AssignAddVariableOp LRN"),
+    misread_ops=op_set("LRN ScatterNd"),  # at some radii; and where updates for one place add up
     reads_folders=True,
     reads_text=True,
     takes_list=has_fixed_length,

@@ -17,6 +17,8 @@ from grappler.targets.lowerings.list_uses import has_fixed_length, has_inner_lis
 from grappler.targets.lowerings.own_functions import separate_functions
 from grappler.targets.table import Target
 
+_REFUSED_DTYPES = {"Div": "int64", "MatrixDiagV3": "bool", "MatMul": "float64"}
+
 
 def array_name(end: End) -> str:
     return end.tensor.removesuffix(":0")
@@ -42,6 +44,8 @@ def _objections(node: Node) -> Iterator[Obstacle]:
         yield Obstacle(node, "it needs the rank of each input", "--shape")
     if node.op == "HashTableV2" and {attrs["key_dtype"].name, attrs["value_dtype"].name} != {"string", "int64"}:
         yield Obstacle(node, "its tables go from string to int64, or the other way", "--cut-at")
+    if node.op in _REFUSED_DTYPES and attrs["T"].name == (dtype := _REFUSED_DTYPES[node.op]):
+        yield Obstacle(node, f"it lacks the op for {dtype}")
 
 
 def _takes_list(loop: Loop, variable: int) -> bool:
@@ -60,7 +64,7 @@ _CONVERTER = Converter(
     "tflite",
     _command,
     _objections,
-    op_set("Placeholder HashTableV2"),
+    op_set("Placeholder HashTableV2").union(_REFUSED_DTYPES),
     reads_folders=True,
     reads_text=True,
     takes_list=_takes_list,

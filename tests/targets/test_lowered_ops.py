@@ -5,9 +5,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from grappler.targets.lowerings.boxes import BOXES
-from grappler.targets.lowerings.functions import FUNCTIONS
-from grappler.targets.lowerings.layers import LAYERS
+from grappler.targets.lowerings.common import SPELLINGS
+from grappler.targets.lowerings.weighted_sums import WEIGHTED_SUMS
 from grappler.targets.table import target_named
 from support.converters import assert_converts, builtin_ops, frozen_file, lower
 from support.graphs import floats, new_graph, noise, ops, v1
@@ -64,6 +63,7 @@ def bincount(ids, **attrs):
 
 UNARY = "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Erfc Expm1 Inv L2Loss Log1p Sinh Softsign"
 PAIRS = np.float32([0, 0, 2, 3, np.inf, 0.5]), np.float32([0, -1, 0, 0.004, 0, 7])
+SIGNED = np.int32([7, -7, 7, -7, -6, 0]), np.int32([2, 2, -2, -2, 3, -5])
 CALLS = [
     *(call(name, NUMBERS[:-1] if name == "L2Loss" else NUMBERS) for name in UNARY.split()),
     *(call(name, *PAIRS) for name in ("MulNoNan", "Xdivy", "Xlog1py", "Xlogy")),
@@ -80,7 +80,19 @@ CALLS = [
     patches(strides=[1, 2, 3, 1]),
     call("Roll", noise(2, 5, 4), shift=[-2, 4, 7], axis=[1, 2, -1]),
     *(call(name, np.float32([[0, 1, 1, 3]]), np.float32([[1, -1, 2, 5]])) for name in ("LowerBound", "UpperBound")),
-    call("TensorScatterAdd", noise(4, 2), np.int32([[1], [3], [1]]), noise(3, 2)),
+    *(call(f"TensorScatter{how}", noise(4, 2), np.int32([[1], [3], [1]]), noise(3, 2)) for how in ("Add", "Sub")),
+    call("ScatterNd", np.int32([[1], [3], [1]]), noise(3, 2), shape=[4, 2]),
+    *(call("OneHot", np.int32([[0, -1], [2, 3]]), depth=3, on_value=2.0, off_value=-1.0, axis=a) for a in (-1, 0, 1)),
+    *(call(name, *SIGNED) for name in ("TruncateDiv", "TruncateMod", "Mod", "FloorDiv", "FloorMod")),
+    call("MatrixDiagV3", noise(1, 3), k=0, num_rows=-1, num_cols=-1, padding_value=2.0),
+    *(call("MatrixDiagPartV3", noise(*shape), k=0, padding_value=0.0) for shape in ((2, 3, 4), (4, 2))),
+    call("ResizeArea", noise(1, 1080, 2, 1), size=[224, 1]),
+    call("LRN", noise(1, 2, 3, 40), depth_radius=1, bias=2.0, alpha=0.7, beta=0.75),
+    *(call("ResizeArea", noise(2, 7, 4, 3), size=[3, 9], align_corners=aligns) for aligns in (False, True)),
+    *(
+        call("ResizeBicubic", noise(2, 7, 4, 3), size=[3, 9], **dict.fromkeys(flags, True))
+        for flags in ([], ["align_corners"], ["half_pixel_centers"])
+    ),
     call("NonMaxSuppressionV2", BOXES_GIVEN, noise(4), max_output_size=4, iou_threshold=0.5),
     call("NonMaxSuppressionV3", BOXES_GIVEN, noise(4), max_output_size=4, iou_threshold=0.5, score_threshold=-0.2),
     crop(crop_size=[3, 4], extrapolation_value=5.0),
@@ -89,11 +101,12 @@ CALLS = [
 
 
 def lacks(target, name):
-    return name not in target_named(target).converter.ops or (target == "tflite" and name.startswith("Erf"))
+    converter = target_named(target).converter
+    return name not in converter.ops - converter.misread_ops or (target == "tflite" and name.startswith("Erf"))
 
 
 def test_each_spelling_has_a_case():
-    assert {*FUNCTIONS, *LAYERS, *BOXES, "Erf"} == {name for name, _ in CALLS}
+    assert {"Erf"}.union(*SPELLINGS, WEIGHTED_SUMS) == {name for name, _ in CALLS}
 
 
 @pytest.mark.parametrize(("name", "make"), CALLS, ids=[name for name, _ in CALLS])
@@ -129,6 +142,11 @@ def open_pool():
         patches(strides=[1, 1, 1, 1]),
         call("Roll", noise(3), np.int32(1), axis=0),
         crop(crop_size=[3, 4], method="nearest"),
+        call("TruncateMod", *PAIRS),
+        call("Div", *np.int64(SIGNED)),
+        call("MatMul", *np.float64(noise(2, 3, 3))),
+        call("MatrixDiagPartV3", noise(3, 3), k=1, padding_value=0.0),
+        call("ResizeArea", noise(1, 4, 4, 1), np.int32([2, 2])),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -141,6 +159,36 @@ def test_what_has_no_spelling_stays_and_is_reported(name, make):
 def test_an_op_that_the_converter_has_stays():
     with new_graph():
         assert lower(*call("Sinh", NUMBERS)[1](), "onnx").ops["Sinh"] == 1
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+def test_a_misread_op_that_stays_is_reported(target):
+    with new_graph():
+        x = floats((1, None, 4, None))
+        outputs = tf.image.resize(x, (2, 2), "area") if target == "onnx" else tf.nn.lrn(x)
+        lowered = lower(outputs, {x: noise(1, 4, 4, 2)}, target)
+    assert [each["option"] for each in lowered.result.report["conversion"]["obstacles"]] == ["--shape"]
+
+
+def test_only_a_division_that_may_be_negative_is_spelled_out():
+    with new_graph():
+        size = tf.shape(x := floats((None, None)))[-1]
+        lowered = lower([(size + 1) // 2, -size % 4, x // 2], {x: noise(2, 3)}, "onnx")
+    assert (lowered.ops["FloorDiv"], lowered.ops["FloorMod"]) == (2, 0)
+
+
+def test_onnx_takes_no_nan_from_the_side_that_is_not_selected(tmp_path):
+    with new_graph():
+        x, y = floats((None, 2)), floats((2,), "y")
+        hazards = [
+            tf.where(x > 0, 2 * tf.math.log(x), 0.0),
+            v1.where(x[:, 0] > 0, x, 1 / (x - 1)),
+            tf.where(tf.math.is_finite(y), y, 5.0),
+            tf.where(x < 9, x, x - np.inf),
+        ]
+        feed = {x: np.float32([[1, -2], [0, 3]]), y: np.float32([np.nan, 1])}
+        model = frozen_file([*hazards, tf.where(x > 1, x, -x)], feed, tmp_path / "in.pb")
+    assert assert_converts(model, "onnx", tmp_path).report["ops_after"]["IsNan"] == len(hazards)
 
 
 def test_an_image_of_bytes_is_resized_as_floats(tmp_path):

@@ -7,6 +7,7 @@ from grappler.rewrite.expressions import Expression
 from grappler.rewrite.language import Decline, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.views import Node
+from grappler.schema import dtypes
 from grappler.targets.loops.anatomy import scalar_of
 from grappler.targets.lowerings.spellings import Spellings, size_of
 
@@ -97,10 +98,50 @@ def _pool_3d(node: Node) -> Answer:
     return op.Reshape(stacks, [-1, *after[1:]])
 
 
-@LAYERS.of("TensorScatterAdd")
-def _scatter_add(node: Node) -> Answer:
+@LAYERS.of("TensorScatterAdd TensorScatterSub")
+def _scatter(node: Node) -> Answer:
     x, indices, updates = node.inputs
-    return x + op.ScatterNd(indices, updates, op.Shape(x, out_type=indices.dtype))
+    scattered = op.ScatterNd(indices, updates, op.Shape(x, out_type=indices.dtype))
+    return x + scattered if node.op == "TensorScatterAdd" else x - scattered
+
+
+@LAYERS.of("ScatterNd")
+def _scatter_into_zeros(node: Node) -> Answer:
+    indices, updates, shape = node.inputs
+    if node.attrs["T"] not in dtypes.FLOATS | dtypes.INTEGERS:
+        return None
+    return op.TensorScatterAdd(op.Fill(shape, 0, T=node.attrs["T"]), indices, updates)
+
+
+@LAYERS.of("OneHot")
+def _one_hot(node: Node) -> Answer:
+    ids, depth, on, off = node.inputs
+    axis = node.attrs["axis"]
+    if node.attrs["T"] not in dtypes.FLOATS | dtypes.INTEGERS or (axis != -1 and ids.shape is None):
+        return None
+    n_later = 0 if axis == -1 else len(ids.shape or ()) - axis
+    classes = op.Reshape(op.Cast(op.Range(0, depth, 1), DstT="int64"), [-1, *[1] * n_later])
+    return op.SelectV2(op.Equal(op.ExpandDims(op.Cast(ids, DstT="int64"), axis), classes), on, off)
+
+
+@LAYERS.of("MatrixDiagV3")
+def _diagonal_matrix(node: Node) -> Answer:
+    """As `tf.eye` and `tf.linalg.diag` write it."""
+    x, offset, n_rows, n_columns, padding = node.inputs
+    if (scalar_of(offset), scalar_of(n_rows), scalar_of(n_columns)) != (0, -1, -1) or not x.shape:
+        return Decline("it is not square, its diagonal is not the main one, or its rank is not known")
+    places = op.Range(0, size_of(x, len(x.shape) - 1), 1)
+    return op.SelectV2(op.Equal(op.ExpandDims(places, 1), places), op.ExpandDims(x, -1), padding)
+
+
+@LAYERS.of("MatrixDiagPartV3")
+def _diagonal(node: Node) -> Answer:
+    x, offset, _ = node.inputs
+    if scalar_of(offset) != 0 or (rank := len(x.shape or ())) < 2:
+        return Decline("its diagonal is not the main one, or its rank is not known")
+    n_rows, n_columns = size_of(x, rank - 2), size_of(x, rank - 1)
+    flat = op.Reshape(x, op.Pack([*(size_of(x, axis) for axis in range(rank - 2)), n_rows * n_columns]))
+    return op.GatherV2(flat, op.Range(0, op.Minimum(n_rows, n_columns), 1) * (n_columns + 1), rank - 2)
 
 
 @LAYERS.of("ExtractImagePatches")

@@ -8,7 +8,6 @@ from grappler.rewrite.language import RuleSet, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.runner import RulePass
 from grappler.rewrite.views import Node
-from grappler.targets.converter import Converter
 
 Spelling: TypeAlias = Callable[[Node], Answer]
 
@@ -29,10 +28,10 @@ def size_of(tensor: Expression, axis: int) -> Expression:
     return op.GatherV2(op.Shape(tensor, out_type="int32"), axis, 0)
 
 
-def spell_out(converter: Converter, families: Iterable[Spellings]) -> RulePass:
-    rules = RuleSet("lower_ops")
+def spell_out(pass_name: str, families: Iterable[Spellings], is_wanted: Callable[[str], bool]) -> RulePass:
+    rules = RuleSet(pass_name)
     for family in families:
         for name, spelling in family.items():
-            if name not in converter.ops:
+            if is_wanted(name):
                 rules.visit(Op((name,)), exact=False, name=f"spell_out_{name}")(spelling)
     return RulePass(rules)
