@@ -39,7 +39,8 @@ class Handover(NamedTuple):
     def beside(self, suffix: str) -> str:
         """A path for the converted model."""
         path = self.path.rstrip("/")
-        return (path if self.signature else path.removesuffix(PurePath(path).suffix)) + suffix
+        keeps_suffix = self.signature or path.endswith(suffix)  # else the converter would overwrite the model
+        return (path if keeps_suffix else path.removesuffix(PurePath(path).suffix)) + suffix
 
 
 class Obstacle(NamedTuple):

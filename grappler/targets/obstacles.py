@@ -53,10 +53,8 @@ def find_obstacles(module: Module, converter: Converter, model: Handover) -> Ite
             if is_call(kind) and (named := library.named_by_kind(kind)) and not unfused(named):
                 continue
             if node.op in lacking:
-                yield (
-                    scope.name,
-                    Obstacle(node, "it lacks the op", _option_for(node, has_open_shapes, from_values(scope.graph))),
-                )
+                option = _option_for(node, has_open_shapes, from_values(scope.graph))
+                yield scope.name, Obstacle(node, f"it lacks the op{_places_to_cut(node, option)}", option)
                 continue
             loop = Loop.with_any_state(node, module) if node.op in WHILES else None
             if loop and not all(converter.takes_list(loop, variable) for variable in lists_of(loop)):
@@ -70,6 +68,14 @@ def _option_for(node: Node, has_open_shapes: bool, from_values: bytearray) -> st
     if has_open_shapes and (_WANT_SHAPES.fullmatch(node.op) or not from_values[node.index]):
         return "--shape"
     return next((option for ops, option in _OPTIONS if re.fullmatch(ops, node.op)), "--fetch or --cut-at")
+
+
+def _places_to_cut(node: Node, option: str) -> str:
+    """A cut at the node's bare name takes only its first output."""
+    ports = [port for port, output in enumerate(node.outputs) if output.consumers]
+    if "--cut-at" not in option or ports in ([], [0]):
+        return ""
+    return f", which is read at {', '.join(f':{port}' for port in ports)}"
 
 
 def _computed_from_values(graph: core.Graph) -> bytearray:

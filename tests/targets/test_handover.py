@@ -79,6 +79,19 @@ def test_an_op_on_sizes_alone_wants_a_shape():
     assert options == {"Lgamma": "--shape", "Digamma": "--fetch or --cut-at"}
 
 
+def test_the_outputs_to_cut_at_are_named():
+    with new_graph():
+        line = v1.placeholder(tf.string, (1,))
+        first, _, last = tf.io.decode_csv(line, [0.0] * 3, name="csv")
+        lowered = lower(first + last, {line: ["1,2,3"]}, "onnx")
+    (obstacle,) = lowered.result.report["conversion"]["obstacles"]
+    assert obstacle["reason"] == "it lacks the op, which is read at :0, :2"
+
+
+def test_the_converted_model_never_gets_the_path_of_ours():
+    assert [Handover(path, [], []).beside(".onnx") for path in ("a.pb", "a.onnx")] == ["a.onnx", "a.onnx.onnx"]
+
+
 def test_a_node_in_a_function_is_listed_with_it():
     with new_graph():
         x = floats((2,))
