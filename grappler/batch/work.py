@@ -22,6 +22,7 @@ from grappler.batch.workers import GRACE_SECONDS
 from grappler.errors import GrapplerError, InputError
 from grappler.formats.copies import sharing
 from grappler.formats.targets import holds_saved_model
+from grappler.reports.conversion import obstacles_in_a_sentence
 from grappler.reports.writing import write_report
 
 
@@ -63,6 +64,8 @@ def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
         kept = list(map(str, save_in_own_format(result, task.target, disposable=written_before)))
     write_report({**report, "input": task.label}, page)
     facts = {key: report[key] for key in (*COUNTS, "notes")}
+    if (conversion := report["conversion"]) is not None and conversion["obstacles"]:
+        facts["notes"] = [*report["notes"], obstacles_in_a_sentence(conversion)]
     Receipt(recipe, digest_output(task.target, ignored=kept), facts, kept).write(task.receipt)
     return "ok", facts
 

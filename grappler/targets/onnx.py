@@ -8,6 +8,7 @@ from grappler.rewrite.views import Node
 from grappler.targets.converter import Converter, Handover, Obstacle
 from grappler.targets.loops.anatomy import Loop
 from grappler.targets.lowerings import common
+from grappler.targets.lowerings.branch_constants import BranchConstants
 from grappler.targets.lowerings.list_shapes import ListShapes
 from grappler.targets.lowerings.list_uses import has_inner_lists, is_scanned
 from grappler.targets.lowerings.own_functions import separate_functions
@@ -64,7 +65,7 @@ TARGET = Target(
     # tf2onnx loses the shapes inside an If, and reads Switches well.
     passes=(*common.passes_for(_CONVERTER, prefers_ifs=False), ListShapes()),
     fallbacks=common.fallbacks_for(_CONVERTER),
-    last_passes=(SELECTS,),
+    last_passes=(SELECTS, BranchConstants()),
     last_steps=(separate_functions,),
     converter=_CONVERTER,
 )

@@ -71,6 +71,15 @@ def test_what_is_left_is_listed_and_the_model_is_written(tmp_path):
     assert "--input_arrays=hash,x --output_arrays=out,out_1" in report["conversion"]["command"]
 
 
+def test_a_batch_notes_what_is_left(tmp_path):
+    with new_graph():
+        x = floats((2,))
+        model = frozen_file(tf.math.digamma(x, "odd"), {x: noise(2)}, tmp_path / "in.pb").path
+    assert run_cli("batch", model, "--out-dir", tmp_path / "out", "--target", "onnx", "--fetch", "out").status == 0
+    record = json.loads((tmp_path / "out" / "summary.jsonl").read_text().splitlines()[0])
+    assert "will not take 1 node: Digamma at odd" in record["notes"][-1]
+
+
 def test_an_op_on_sizes_alone_wants_a_shape():
     with new_graph():
         x = floats((None,))

@@ -133,6 +133,16 @@ def test_small_constants_are_copied_into_a_branch():
     assert [node.input[2].startswith("argument") for node in joins] == [False, False]
 
 
+@pytest.mark.parametrize(("is_fed", "source"), [(False, "Const"), (True, "Switch")])
+def test_onnx_gets_an_axis_as_a_constant_in_its_branch(is_fed, source):
+    with new_graph(False):
+        x, p, axis = floats((2, 2)), flag(), tf.constant(1)
+        y = tf.cond(p, lambda: tf.concat([x, -x], axis, "join"), lambda: x)
+        feeds = [{x: noise(2, 2), p: side} | ({axis: 0} if is_fed else {}) for side in (False, True)]
+        lowered = lower(y, feeds, "onnx")
+    assert lowered.nodes[lowered.nodes["cond/join"].input[2].partition(":")[0]].op == source
+
+
 def random_branch(x, p):
     return tf.cond(p, lambda: x + tf.floor(tf.random.uniform([])), lambda: -x)
 
