@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from grappler.formats.model import Container
 from grappler.ops.traits import op_set
 from grappler.passes.table import passes_named
-from grappler.rewrite.language import RuleSet, op, rank, tensors
+from grappler.rewrite.language import RuleSet, op
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.runner import RulePass
-from grappler.rewrite.values import PlainShape
 from grappler.rewrite.views import Node
 from grappler.targets.converter import Converter, Handover, Obstacle
 from grappler.targets.loops.anatomy import Loop
 from grappler.targets.lowerings import common
+from grappler.targets.lowerings.constant_names import set_constants_apart
 from grappler.targets.lowerings.convolutions import GROUPS, count_groups
 from grappler.targets.lowerings.einsum import EINSUM
 from grappler.targets.lowerings.layer_norm import LAYER_NORM
@@ -45,14 +45,17 @@ def _takes_list(loop: Loop, variable: int) -> bool:
 
 
 _RULES = RuleSet("lower_select")
-flags, x, y = tensors("flags x y")
 
 
-@_RULES.rule(op.Select(flags, x, y), where=rank(flags, 1))
-def broadcast_over_rows(result_shape: PlainShape) -> Answer:
+@_RULES.visit(op.Select)
+def broadcast_over_rows(node: Node) -> Answer:
     """A vector of flags picks whole rows, where TensorFlow.js would have it pick columns."""
-    n_axes = len(result_shape or ())
-    return op.SelectV2(op.Reshape(flags, [-1, *[1] * (n_axes - 1)]), x, y) if n_axes > 1 else None
+    flags, x, y = node.inputs
+    shape = y.shape if x.shape is None else x.shape
+    if (flags.shape is not None and len(flags.shape) != 1) or (shape is not None and len(shape) < 2):
+        return None
+    ones = op.Fill(op.Reshape(op.Rank(x) - op.Rank(flags), [1]), 1)
+    return op.SelectV2(op.Reshape(flags, op.ConcatV2([op.Shape(flags), ones], 0)), x, y)
 
 
 _CONVERTER = Converter("tfjs", command, _objections, _PICKY_OPS, takes_list=_takes_list)
@@ -62,5 +65,6 @@ TARGET = Target(
     passes=(*common.passes_for(_CONVERTER), EINSUM, LAYER_NORM, GROUPS, RulePass(_RULES), ListShapes()),
     fallbacks=common.fallbacks_for(_CONVERTER),
     last_passes=passes_named("remap"),
+    last_steps=(set_constants_apart,),
     converter=_CONVERTER,
 )

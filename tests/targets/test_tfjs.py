@@ -1,6 +1,7 @@
 """The runs under Node need TensorFlow.js's converter and runtime, which docs/targets.md tells how to install."""
 
 import shlex
+from functools import partial
 
 import pytest
 import tensorflow as tf
@@ -54,19 +55,39 @@ def test_what_is_left_is_said():
     }
 
 
-def test_a_vector_of_flags_picks_rows():
+@pytest.mark.parametrize("shape", [[3, 3], None])
+def test_a_vector_of_flags_picks_rows(shape):
     with new_graph():
-        x = floats([3, 3])
+        x = floats(shape)
         result = check(ops.Select(condition=x[0] > 0, x=x, y=-x), {x: noise(3, 3)}, target="tfjs")
     assert (result.ops["Select"], result.ops["SelectV2"]) == (0, 1)
 
 
-@pytest.mark.parametrize(("loop", "n_lists"), [(tf.scan, 1), (tf.map_fn, 0)])
+def test_a_flag_for_each_element_stays():
+    with new_graph():
+        x = floats([3, 3])
+        assert check(ops.Select(condition=x > 0, x=x, y=x * x), {x: noise(3, 3)}, target="tfjs").ops["Select"] == 1
+
+
+@pytest.mark.parametrize(("loop", "n_lists"), [(partial(tf.scan, initializer=noise(3)), 1), (tf.map_fn, 0)])
 def test_a_list_stays_only_if_its_items_are_carried_too(loop, n_lists):
     with new_graph():
-        x = floats([None, 3])
+        x = floats([4, 3])
         result = check(loop(lambda *rows: tf.tanh(sum(rows)), x), {x: noise(4, 3)}, target="tfjs", tolerance=1e-6)
     assert result.ops["TensorListSetItem"] == n_lists
+
+
+def test_no_name_in_a_function_starts_with_that_of_a_constant():
+    def step(x):
+        return tf.add(tf.sin(x, "rate_of_change"), tf.constant(2.0, name="rate"), "constant_0_sum")
+
+    with new_graph():
+        x = floats([])
+        result = check(tf.while_loop(lambda x: x < 1, lambda x: [step(x)], [x]), {x: 0.5}, target="tfjs")
+    (body,) = [function for function in result.graph_def.library.function if "body" in function.signature.name]
+    constants = tuple(node.name for node in body.node_def if node.op == "Const")
+    others = [node.name for node in body.node_def if node.op != "Const"]
+    assert "rate_of_change" in others and not any(name.startswith(constants) for name in others)
 
 
 @under_node
