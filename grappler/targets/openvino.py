@@ -9,6 +9,7 @@ from grappler.rewrite.views import Node
 from grappler.targets.converter import Converter, Handover, Obstacle
 from grappler.targets.lowerings import common
 from grappler.targets.lowerings.constant_outputs import compute_constant_outputs
+from grappler.targets.lowerings.default_inputs import require_inputs
 from grappler.targets.lowerings.list_shapes import ListShapes
 from grappler.targets.lowerings.list_uses import has_fixed_length
 from grappler.targets.table import Target
@@ -41,6 +42,6 @@ TARGET = Target(
     Container.GRAPH_DEF,
     passes=(*common.passes_for(_CONVERTER), ListShapes()),
     fallbacks=common.fallbacks_for(_CONVERTER),
-    last_steps=(compute_constant_outputs,),
+    last_steps=(compute_constant_outputs, require_inputs),
     converter=_CONVERTER,
 )

@@ -155,6 +155,15 @@ def test_openvino_keeps_the_outputs_that_are_constants(tmp_path):
     assert_converts(model, "openvino", tmp_path)
 
 
+def test_openvino_keeps_an_input_that_has_a_default(tmp_path):
+    with new_graph():
+        x, scale = floats((2,)), v1.placeholder_with_default(np.float32([2]), (1,), "scale")
+        model = frozen_file(x * scale, {x: noise(2), scale: np.float32([3])}, tmp_path / "in.pb")
+    assert "has lost its default" in " ".join(
+        assert_converts(model, "openvino", tmp_path, feed=["scale"]).report["notes"]
+    )
+
+
 def test_openvino_wants_written_variables_as_inputs_and_outputs(tmp_path):
     module = tf.Module()
     module.total = tf.Variable([0.0, 0.0])
