@@ -337,6 +337,14 @@ def test_tflite_keeps_its_fused_lstm(tmp_path):
         assert NOTE not in deliver(model, tmp_path, target="tflite", **options)[0].report["notes"]
 
 
+def test_a_fused_lstm_does_not_write_into_the_zeros_of_another_layer(tmp_path):
+    def make(L, x):
+        return L.SimpleRNN(3)(L.LSTM(3, return_sequences=True)(x))
+
+    model = lstm_model(tf_keras, make, tmp_path / "in")
+    assert NOTE in assert_converts(model, "tflite", tmp_path, shape=model.shapes).report["notes"]
+
+
 def with_states(L, x):
     """The fused op does not give the first one's, and does not take the second one's."""
     outputs, h, c = L.LSTM(3, return_sequences=True, return_state=True)(x)

@@ -7,12 +7,14 @@ fused op keeps its state from one run to the next, so a model that had no such m
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from grappler import protos
 from grappler.functions.function import Function
 from grappler.functions.library import Library
 from grappler.graph.attributes import attr_value
 from grappler.graph.core import Graph
-from grappler.ops.dims import is_known
+from grappler.ops.dims import is_known, numbers
 from grappler.ops.traits import WHILES
 from grappler.rewrite.context import Context
 from grappler.rewrite.expressions import Expression
@@ -23,6 +25,7 @@ from grappler.schema.messages import serialize
 from grappler.targets.loops.anatomy import Loop, is_zero, reserved_length
 from grappler.targets.loops.cells import Cell, find_cell
 from grappler.targets.lowerings.writer import Writer
+from grappler_core import ordering
 from grappler_core.attrs import FunctionRef
 
 NOTE = (
@@ -102,7 +105,11 @@ def _fuse(writer: Writer, loop: Loop, cell: Cell) -> None:
     function = _define(library, [tensor.shape for tensor in operands])
     (arguments, results), reference = function.types, FunctionRef(function.name, b"")
     kind = library.settle(library.catalog.kind("PartitionedCall", Tin=arguments, Tout=results, f=reference))
-    call = writer.node(writer.edit.add("/fused", kind, [tensor._id for tensor in operands], loop.node.index))
+    inputs = [tensor._id for tensor in operands]
+    # TF Lite merges equal constants, and the fused op writes its state into this one. Others' zeros are positive.
+    zeros = np.full(numbers(operands[1].shape or ()), -0.0, np.float32)
+    inputs[1:3] = [ordering.add_constant(writer.edit, "/state", zeros, loop.node.index)] * 2
+    call = writer.node(writer.edit.add("/fused", kind, inputs, loop.node.index))
     last, outputs, *_ = call.outputs
     ends: dict[str | None, Expression] = {"last": last, "all": op.TensorListFromTensor(outputs, -1)}
     meanings = [_meaning(loop, cell, variable) for variable in range(len(loop.starts))]
