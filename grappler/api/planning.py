@@ -7,7 +7,7 @@ from grappler.api.config import plan_of
 from grappler.api.options import Options
 from grappler.errors import InputError
 from grappler.passes.driver import Plan
-from grappler.passes.table import PASSES, passes_named
+from grappler.passes.table import PASSES, Runnable, passes_named
 from grappler.targets.table import target_named
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def make_plan(options: Options, notes: list[str]) -> Plan:
     rule_passes = _rule_passes(options)
     target = target_named(options.target) if options.target else None
-    target_passes, last_passes = (target.passes, target.last_passes) if target else ((), ())
+    target_passes, last_passes = (target.passes, target.last_passes) if target else (_shape_passes(options), ())
     converter = target.converter if target else None
     fallbacks = target.fallbacks if target else ()
     others = [*rule_passes, *target_passes, *fallbacks, *last_passes]
@@ -57,6 +57,15 @@ def make_plan(options: Options, notes: list[str]) -> Plan:
     )
     plan = replace(plan, passes=tuple(passes), fallbacks=fallbacks, last_passes=last_passes)
     return replace(plan, settings=settings, declared_ops=declared)
+
+
+def _shape_passes(options: Options) -> tuple[Runnable, ...]:
+    """A frozen model's fixed sizes reach its tensor lists too, without which TF Lite refuses an RNN."""
+    if not (options.shape and options.freeze):
+        return ()
+    from grappler.targets.lowerings.list_shapes import ListShapes
+
+    return (ListShapes(),)
 
 
 def _rule_passes(options: Options) -> list["RulePass"]:

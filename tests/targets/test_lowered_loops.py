@@ -9,7 +9,7 @@ import grappler
 from grappler.targets.lowerings import unrolling
 from grappler.targets.lowerings.fused_lstm import NOTE
 from support.converter_models import GRAPHS, dynamic_rnn
-from support.converters import assert_converts, builtin_ops, deliver, lower, saved_model
+from support.converters import assert_converts, builtin_ops, deliver, fault_in, lower, saved_model
 from support.graphs import assert_same, flag, floats, new_graph, noise, ops, v1
 from support.saved_models import serve
 
@@ -360,3 +360,9 @@ def test_other_lstms_stay_loops(version, make, tmp_path):
     model = lstm_model(version, make, tmp_path / "in")
     result, _ = deliver(model, tmp_path, target="tflite", shape=model.shapes)
     assert "BlockLSTMV2" not in result.report["ops_after"] and not result.report["conversion"]["obstacles"]
+
+
+@pytest.mark.parametrize("version", [keras, tf_keras])
+def test_a_frozen_model_with_a_fixed_shape_needs_no_target(version, tmp_path):
+    model = lstm_model(version, lambda L, x: L.GRU(3)(x), tmp_path / "in")
+    assert fault_in("tflite", deliver(model, tmp_path, freeze=True, shape=model.shapes)[1], model) is None
