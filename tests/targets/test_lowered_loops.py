@@ -243,6 +243,13 @@ def test_a_long_or_open_loop_keeps_its_list_as_rows(n_steps, monkeypatch):
     assert not obstacles(lowered)
 
 
+def test_more_lists_become_rows_than_there_are_rounds():
+    with new_graph():
+        x = floats([None, 2])
+        scans = [tf.scan(tf.add, x * factor, tf.zeros(2), reverse=True) for factor in range(1, 25)]
+        assert lower(scans, {x: noise(3, 2)}, "onnx").ops["TensorListSetItem"] == 0
+
+
 def test_items_that_were_never_set_read_as_zeros():
     with new_graph():
         x = floats((2,))

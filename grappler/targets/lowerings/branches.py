@@ -34,6 +34,8 @@ class Branches:
         if not graph.has_any(MERGE) or graph.has_any(FRAME_EDGE):
             return graph
         edit = context.edit(graph)
+        if not self.with_results and all(edit.consumers(node) for node in graph.having(MERGE)):
+            return graph
         survey = _Survey(edit)
         # From the last one back, so that each still finds the nodes as the survey saw them.
         for cond, merges in sorted(survey.merges.items(), key=lambda entry: -entry[0].depth):

@@ -30,14 +30,15 @@ _JOINED = op_set("TensorListConcatV2")
 
 @dataclass(frozen=True)
 class DenseLists:
-    """Takes one list of each loop in a round."""
-
     is_taken: Callable[[Loop, int], bool]  # by the converter, as the list that it is
     name: str = "lower_lists_to_rows"
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        if not graph.with_ops(WHILES):
-            return graph
+        while graph.with_ops(WHILES) and (changed := self._take_one(graph, context)) is not graph:
+            graph = changed
+        return graph
+
+    def _take_one(self, graph: Graph, context: Context) -> Graph:
         writer = Writer(graph, context)
         for loop in filter(None, (Loop.of(node, context.module) for node in writer.nodes(WHILES))):
             if any(_make_rows(writer, context, loop, i) for i in lists_of(loop) if not self.is_taken(loop, i)):
