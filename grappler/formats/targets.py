@@ -28,6 +28,7 @@ _BY_SUFFIX = {
     "pbtxt": Format.GRAPHDEF_TEXT,
     "meta": Format.METAGRAPH,
 }
+_CONVERTED_SUFFIXES = {"tflite": "tflite", "onnx": "onnx", "xml": "openvino"}
 _FOLDER_SUFFIX = re.compile(r"\d*|savedmodel")
 _STANDARD_OUTPUT = (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
 
@@ -143,6 +144,12 @@ def _implied_format(path: Place) -> Format:
         raise InputError(f"{path} would be a GraphDef under a SavedModel's name; give its folder, or --format graphdef")
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
+    if suffix in _CONVERTED_SUFFIXES and not path.is_dir():
+        target = _CONVERTED_SUFFIXES[suffix]
+        raise InputError(
+            f"{path} is a converter's to write; --target {target} writes a .pb and prints that command. "
+            "For a TensorFlow model under this name, give --format"
+        )
     if not (_FOLDER_SUFFIX.fullmatch(suffix) or path.is_dir()):
         raise InputError(
             f"the suffix of {path} names no format; use .pb, .pbtxt or .meta, end a folder with /, or give --format"

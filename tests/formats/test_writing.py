@@ -56,6 +56,11 @@ def test_every_format_reads_back(model, name, flags, expected):
     assert wiring(grappler.optimize(model.parent / name, passes=[]).to_graph_def()) == PRUNED
 
 
+def test_a_converters_suffix_names_its_target(model):
+    with pytest.raises(grappler.GrapplerError, match="--target onnx writes"):
+        grappler.optimize(model).save(model.with_name("out.onnx"))
+
+
 def test_unknown_suffix_asks_for_a_format(model):
     assert "--format" in run_cli("optimize", model, "-o", model.parent / "a.onnx").stderr
 
