@@ -139,8 +139,10 @@ def activation(keras, name):
     """Twice in a row, since two uses may share what one does not."""
     function, arguments = getattr(keras.activations, name), (0.1, -1.0) if name == "threshold" else ()
 
+    gain = 8.0 if name == "tanh_shrink" else 0.5  # near 0, x - tanh(x) is little but the rounding of tanh
+
     def twice(x):
-        return function(function(x, *arguments) * 0.5, *arguments)
+        return function(function(x, *arguments) * gain, *arguments)
 
     return Use((Input((8,)),), lambda layers: layers.Lambda(twice), False)
 
