@@ -4,9 +4,10 @@ from collections.abc import Container, Iterator
 
 from grappler.ops.groups import ADDS, ASSIGNS, DECREMENTS, DIVISIONS, FUSED_BATCH_NORMS
 from grappler.ops.traits import VARIABLES, op_set
-from grappler.program.activations import Value
+from grappler.program.activations import Activation, Value
 from grappler.program.noise import RESHAPES
 from grappler.program.scalars import Scalars
+from grappler.schema.dtypes import Array
 
 MAX_NODES_SEARCHED = 24  # between a statistic and the reduction that it comes from
 
@@ -19,6 +20,11 @@ _READS = RESHAPES | {"ReadVariableOp", "Assign", "AssignAdd", "AssignSub"}
 _REDUCTIONS = op_set("Mean Sum Min Max")
 _ARITHMETIC = ADDS | DIVISIONS | op_set("Sub Mul DivNoNan Square Pow Sqrt Minimum Maximum Relu")
 _DEVIATIONS = op_set("Sub SquaredDifference Square Abs Cast")
+
+
+def computed_writes(top: Activation, among: Array | None = None) -> Iterator[Value]:
+    """Most writes only initialize or restore a variable, and those need no closer look."""
+    return (write for write in top.find(WRITES, among) if write.input(1).op not in ("Const", "RestoreV2"))
 
 
 def variable_of(value: Value) -> Value | None:

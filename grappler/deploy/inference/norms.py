@@ -80,7 +80,7 @@ class _Averages:
         self.variables: dict[Value, set[Value]] = defaultdict(set)
         self.writes: dict[Value, list[Value]] = defaultdict(list)
         self.debiased: dict[Value, Value] = {}
-        for write in top.find(statistics.WRITES):
+        for write in statistics.computed_writes(top):
             if (variable := statistics.variable_of(write.input(0))) is None:
                 continue
             found = statistics.averaged_by(write, scalars)

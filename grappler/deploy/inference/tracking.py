@@ -42,7 +42,7 @@ def find_writes(top: Activation, runs: dtypes.Array) -> Iterator[Value]:
     """All but an optimizer's, which take a gradient that the outputs do not need."""
     nodes = Columns(top.graph)
     gradients = nodes.with_ops(_GRADIENT_SIGNS) & (runs == 0)
-    return top.find(statistics.WRITES, ~queries.Paths(top.graph, nodes.ports >= 0).after(gradients))
+    return statistics.computed_writes(top, ~queries.Paths(top.graph, nodes.ports >= 0).after(gradients))
 
 
 def update_at(write: Value, scalars: Scalars) -> Update | None:

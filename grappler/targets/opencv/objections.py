@@ -16,7 +16,7 @@ _WEIGHTS |= dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV3", "ClipByValue"),
 
 
 def _computed_weights(node: Node) -> str | None:
-    return "its weights are computed" if any(w.value is None for w in node.inputs[_WEIGHTS[node.op]]) else None
+    return None if all(w.node.op == "Const" for w in node.inputs[_WEIGHTS[node.op]]) else "its weights are computed"
 
 
 def _dilation(node: Node) -> str | None:
