@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import statistics
 import time
 
 import pytest
@@ -66,8 +67,8 @@ def test_rules_that_never_match(benchmark, scale, make):
     runs = [entry for entry in report["passes"] if entry["name"] == rules.name]
     assert runs and not any(entry["rules"] for entry in runs)
     assert report["nodes_after"] < report["nodes_before"]
-    # In turns, so that both meet the same load.
-    times = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(scale.pick(25, 1))]
-    without, with_rules = map(min, zip(*times, strict=True))
-    benchmark.extra_info.update(cpu_seconds=without, with_rules=with_rules, share=with_rules / without - 1)
-    assert scale.is_tiny or with_rules < without * (1 + MAX_SHARE)
+    # The two runs of a pair meet the same load. The best times of each would come from different spells.
+    pairs = [(cpu_seconds(run), cpu_seconds(lambda: run(rules))) for _ in range(scale.pick(75, 1))]
+    share = statistics.median(with_rules / without for without, with_rules in pairs) - 1
+    benchmark.extra_info.update(cpu_seconds=min(pairs)[0], share=share)
+    assert scale.is_tiny or share < MAX_SHARE
