@@ -24,7 +24,7 @@ _DEVIATIONS = op_set("Sub SquaredDifference Square Abs Cast")
 
 def computed_writes(top: Activation, among: Array | None = None) -> Iterator[Value]:
     """Most writes only initialize or restore a variable, and those need no closer look."""
-    return (write for write in top.find(WRITES, among) if write.input(1).op not in ("Const", "RestoreV2"))
+    return (write for write in top.find(WRITES, among) if write.input(1).origin().op not in ("Const", "RestoreV2"))
 
 
 def variable_of(value: Value) -> Value | None:

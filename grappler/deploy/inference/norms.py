@@ -122,6 +122,8 @@ def use_moving_statistics(
     top: Activation, outputs: list[Value], runs: dtypes.Array, norms: list[Norm], scalars: Scalars, surgery: Surgery
 ) -> None:
     """First for the norms of a known form, then for any other statistic that an update op takes."""
+    if not norms and not tracking.find_updates(top, runs, scalars):
+        return
     averages = _Averages(top, scalars)
     settled: set[Value] = set()  # statistics, and the writes that follow them
     unpaired = []
@@ -150,8 +152,7 @@ def use_moving_statistics(
             surgery.rewritten.append(norm.node.name)
         elif is_batch_norm(norm):
             unpaired.append(norm)
-    others = (tracking.update_at(write, scalars) for write in tracking.find_writes(top, runs) if write not in settled)
-    if updates := list(filter(None, others)):
+    if updates := tracking.find_updates(top, runs, scalars, but_for=settled):
         writes = [update.write for update in updates if update.is_pooled]
         reach = Reach(outputs, scalars, ends=writes)
         if tracked := [new for new in tracking.find_tracked(updates, reach, scalars) if new.statistic not in settled]:

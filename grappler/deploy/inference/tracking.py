@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from grappler.deploy.inference.reach import Reach
+from grappler.functions.calls import USES_FUNCTION
 from grappler.ops.groups import FUSED_BATCH_NORMS
-from grappler.ops.traits import op_set
+from grappler.ops.traits import VARIABLES, op_set
 from grappler.program import pooling, statistics
 from grappler.program.activations import Activation, Value
 from grappler.program.columns import Columns
@@ -19,6 +20,7 @@ from grappler_core import queries
 TRIAL_SIZE = 7.0  # stands for a size that is known only at run time
 
 _GRADIENT_SIGNS = op_set("BroadcastGradientArgs BiasAddGrad ReluGrad TanhGrad Conv2DBackpropFilter")
+_SOURCES_OF_UPDATES = pooling.POOLS.union(VARIABLES, FUSED_BATCH_NORMS)
 
 
 class Tracked(NamedTuple):
@@ -38,14 +40,19 @@ class Update(NamedTuple):
     is_pooled: bool  # all of that is a formula of reductions
 
 
-def find_writes(top: Activation, runs: dtypes.Array) -> Iterator[Value]:
-    """All but an optimizer's, which take a gradient that the outputs do not need."""
+def find_updates(top: Activation, runs: dtypes.Array, scalars: Scalars, but_for: Container[Value] = ()) -> list[Update]:
+    """An optimizer's writes are none: they take a gradient that the outputs do not need."""
     nodes = Columns(top.graph)
-    gradients = nodes.with_ops(_GRADIENT_SIGNS) & (runs == 0)
-    return statistics.computed_writes(top, ~queries.Paths(top.graph, nodes.ports >= 0).after(gradients))
+    paths = queries.Paths(top.graph, nodes.ports >= 0)
+    among = ~paths.after(nodes.with_ops(_GRADIENT_SIGNS) & (runs == 0))
+    # Nor are those that take neither a variable nor a reduction, such as a random initializer's.
+    writers, values = nodes.inputs_at(1, nodes.with_ops(statistics.WRITES))
+    among[writers] &= paths.after(nodes.with_ops(_SOURCES_OF_UPDATES) | nodes.having(USES_FUNCTION))[values]
+    writes = statistics.computed_writes(top, among)
+    return [update for write in writes if write not in but_for and (update := _update_at(write, scalars))]
 
 
-def update_at(write: Value, scalars: Scalars) -> Update | None:
+def _update_at(write: Value, scalars: Scalars) -> Update | None:
     """If the write keeps a moving average of anything from the data, or stores a statistic in another way."""
     if (variable := statistics.variable_of(write.input(0))) is None:
         return None
