@@ -10,11 +10,10 @@ def write_defaults(program: Program, _: Context) -> None:
     catalog = program.module.catalog
 
     def completed(kind: Kind) -> Kind:
-        if kind.signature is None or not kind.signature.defaults:
+        if kind.signature is None or kind.signature.defaults.keys() <= catalog.attr_entries(kind).keys():
             return kind
-        written = catalog.attr_protos(kind)
         defaults = {a.name: a.default_value for a in kind.signature.op_def.attr if a.HasField("default_value")}
-        return kind if defaults.keys() <= set(written) else catalog.kind_of_protos(kind.op, defaults | dict(written))
+        return catalog.kind_of_protos(kind.op, defaults | dict(catalog.attr_protos(kind)))
 
     for scope in program.module.scopes():
         graph, edit = scope.graph, Edit(scope.graph)

@@ -24,10 +24,11 @@ def _command(model: Handover) -> list[str]:
 
 
 _CONVERTER = Converter("opencv", _command, objections, PICKY_OPS)
+_COMMON = common.passes_for(_CONVERTER, prefers_ifs=False)  # it runs a branch in neither form
 
 TARGET = Target(
     Container.GRAPH_DEF,
-    passes=(*common.passes_for(_CONVERTER), EINSUM, LAYER_NORM, elementwise.PASS, layers.PASS, slices.PASS),
+    passes=(*_COMMON, EINSUM, LAYER_NORM, elementwise.PASS, layers.PASS, slices.PASS),
     last_passes=(fences.NamedOutputs(), fences.OwnBlocks(), fences.PASS, fences.ScaledShifts(), layers.LAST_PASS),
     last_steps=(write_defaults, encode_constants),
     converter=_CONVERTER,
