@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from benchmarks.process import run_python
@@ -49,8 +50,11 @@ def test_growth(benchmark, scale, tmp_path, case):
 
     (tmp_path / "warm_up.pb").write_bytes(case.workload(100))
     n_nodes = scale.pick(5 * N_NODES if case.max_calls == IN_THE_CORE else N_NODES, 200)
-    small_mib, small_seconds = measure(n_nodes)
-    large_mib, large_seconds = benchmark.pedantic(measure, (10 * n_nodes,))
+
+    def measure_in_turns():  # so that a slow spell of the machine does not pass for growth
+        return np.min([[measure(n_nodes), measure(10 * n_nodes)] for _ in range(scale.pick(3, 1))], axis=0).tolist()
+
+    (small_mib, small_seconds), (large_mib, large_seconds) = benchmark.pedantic(measure_in_turns)
     growth = {"time_growth": large_seconds / small_seconds, "memory_growth": large_mib / max(small_mib, MIN_MIB)}
     benchmark.extra_info.update(growth, seconds=large_seconds)
     assert scale.is_tiny or max(growth.values()) <= MAX_GROWTH
