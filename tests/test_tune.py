@@ -137,6 +137,18 @@ def test_a_doubtful_rewrite_is_made_if_it_wins(clock, tmp_path, latency, is_tran
     assert any(constant["shape"] == [1024, 4] for constant in tuned.report["largest_constants"]) == is_transposed
 
 
+@pytest.mark.parametrize(("width", "name"), [(1 << 14, "all_layers_fused"), (8, "no_layers_fused")])
+def test_a_dense_layer_is_tried_in_its_other_form(clock, tmp_path, width, name):
+    model = save(tmp_path / "in", lambda x, _: tf.nn.bias_add(tf.tensordot(x, noise(4, width), 1), noise(width)))
+    clock[name] = 0.5
+    tuned = grappler.optimize(model, target="serving", tune=True)
+    assert list(outcomes(tuned.report)) == ["default", name]
+    is_fused = any("add_bias_before_reshape" in run["rules"] for run in tuned.report["passes"])
+    assert is_fused == (name == "all_layers_fused")
+    tuned.save(tmp_path / "out")
+    assert_close_in_both_loaders(model, tmp_path / "out")
+
+
 def test_nothing_to_tune_without_loops(tmp_path):
     model = save(tmp_path / "in", tf.matmul)
     report = grappler.optimize(model, target="serving", tune=True).report

@@ -161,6 +161,7 @@ CASES = {
         [biased, lambda m: weights(8) + unflattened(m)],
         [
             lambda m: unflattened(m, 1) + weights(8),
+            lambda m: tf.reshape(m.input("b", 256) @ weights(256, 256), [1, -1, 256]) + weights(256),
             lambda m: unflattened(m) + weights(1, 1, 8),
             lambda m: bias_add(tf.reshape(unflattened(m), [-1, 2, 4]), weights(4)),
             lambda m: bias_add(tf.reshape(m.input(8, 4) @ weights(4, 8), [1, 8, 8]), weights(8), "NCW"),

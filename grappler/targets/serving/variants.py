@@ -1,9 +1,10 @@
 """The treatments of layers and loops that --tune tries. Which is the fastest depends on the machine."""
 
+import math
 from typing import NamedTuple
 
 from grappler.passes.table import Runnable
-from grappler.targets.serving.layers import doubtful
+from grappler.targets.serving.layers import doubtful, fusion
 from grappler.targets.serving.loops import LoopPass
 from grappler.targets.serving.loops.compiling import CompiledLoopPass
 
@@ -19,6 +20,8 @@ VARIANTS = (
     Variant("default", LoopPass()),
     Variant("all_doubtful_layers", doubtful.EVERYWHERE),
     Variant("no_doubtful_layers", doubtful.NOWHERE),
+    Variant("all_layers_fused", fusion.fusing_up_to(math.inf)),
+    Variant("no_layers_fused", fusion.fusing_up_to(0)),
     Variant("not_unrolled", LoopPass(unrolled_steps=1)),
     Variant("unrolled_by_16", LoopPass(unrolled_steps=16)),
     Variant("lowered", LoopPass(keeps_functional=False, unrolled_steps=1)),

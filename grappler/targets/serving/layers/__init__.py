@@ -6,6 +6,7 @@ from grappler.targets.serving.layers import (  # noqa: F401  (importing a family
     dense,
     doubtful,
     features,
+    fusion,
     images,
     norms,
 )
@@ -18,6 +19,7 @@ from grappler.targets.serving.layers.transposes import StoreTiedWeightsTwice
 PASSES: tuple[Runnable, ...] = (
     GroupedConvolutions(),
     RulePass(RULES),
+    fusion.fusing_up_to(fusion.MAX_FUSED_WEIGHTS),
     doubtful.BY_SHAPE,
     SelectRowsEarly(),
     StoreTiedWeightsTwice(),

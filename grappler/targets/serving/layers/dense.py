@@ -1,19 +1,15 @@
-"""Dense layers in the form that TensorFlow fuses into one kernel: MatMul, BiasAdd and activation, all on a matrix.
+"""Dense layers as one product of two matrices, which Keras may leave to a batched one, and their GELUs."""
 
-For an input with more axes, Keras either flattens it for the MatMul alone or leaves it to a batched product.
-"""
-
-from grappler.rewrite.expressions import Expression
-from grappler.rewrite.language import RESULT, Decline, any_of, constants, dtype, op, rank, same_shape, tensors
+from grappler.rewrite.language import RESULT, Decline, any_of, constants, dtype, op, rank, tensors
 from grappler.rewrite.rule_set import Answer
 from grappler.rewrite.values import PlainShape
 from grappler.schema.dtypes import FLOAT
-from grappler.targets.serving.layers.table import RULES, WIDE_FLOATS, x, y
+from grappler.targets.serving.layers.table import RULES, x, y
 
 MIN_FLATTENED_WEIGHTS = 1 << 14  # with fewer, computing the shapes costs more than it saves
 
-bias, sizes, is_transposed, equation = tensors("bias sizes is_transposed equation")
-a, b = constants("a b")
+is_transposed, equation = tensors("is_transposed equation")
+(a,) = constants("a")
 
 
 def _flattened(x_shape: PlainShape, y_shape: PlainShape, is_transposed: bool = False) -> Answer:
@@ -54,36 +50,6 @@ def _flatten_einsum(equation: bytes, x_shape: PlainShape, y_shape: PlainShape) -
     plain = left[-1:] + result[-1:]
     return _flattened(x_shape, y_shape, right != plain) if right in (plain, plain[::-1]) else None
 
-
-product = op.MatMul(x, y, transpose_b=False)  # with transposed weights, the fused kernel is slower
-unflattened = op.Reshape(product, sizes)
-
-
-@RULES.rule(
-    any_of(op.BiasAdd(unflattened, bias, data_format="NHWC"), unflattened + bias),
-    where=same_shape(unflattened, RESULT) & dtype(x, WIDE_FLOATS),
-)
-def add_bias_before_reshape(y_shape: PlainShape, bias_shape: PlainShape, result_shape: PlainShape) -> Answer:
-    n_outputs = y_shape[1] if y_shape and len(y_shape) == 2 else None
-    if n_outputs is None or not result_shape or not bias_shape == result_shape[-1:] == (n_outputs,):
-        return Decline("it does not add one number to each column of the product")
-    return op.Reshape(op.BiasAdd(product, bias), sizes)
-
-
-def _gelus(h: Expression, gate: Expression) -> list[Expression]:
-    return [(0.5 * h) * (1 + gate), h * (0.5 * (1 + gate))]
-
-
-biased = op.BiasAdd(product, bias)
-for activations, scalars in (
-    (lambda h: [function(h) for function in (op.Relu, op.Relu6, op.LeakyRelu, op.Elu, op.Tanh, op.Sigmoid)], ()),
-    (lambda h: [h * op.Sigmoid(h)], ()),
-    (lambda h: [*_gelus(h, op.Erf(h * a)), *_gelus(h, op.Erf(h / a))], (a,)),
-    (lambda h: _gelus(h, op.Tanh(a * (h + b * op.Pow(h, 3)))), (a, b)),
-):
-    for late, early in zip(activations(op.Reshape(biased, sizes)), activations(biased), strict=True):
-        are_scalars = [rank(scalar, 0) for scalar in scalars]
-        RULES.add("activate_before_reshape", late, op.Reshape(early, sizes), where=are_scalars)
 
 # Erf has the faster kernel. Only the rounding changes: far below zero, a result under 1e-7 of x becomes zero.
 RULES.add(
