@@ -51,6 +51,11 @@ X = node("x", "Placeholder", dtype=FLOAT, shape="shape { dim { size: 2 } }")
 P = node("p", "Placeholder", dtype=BOOL, shape="shape {}")
 
 FINDINGS = {
+    "a Pack of an Unpack that lacks its num": [
+        X,
+        node("items", "Unpack", "x", T=FLOAT),
+        node("out", "Pack", "items", "items:1", T=FLOAT, N="i: 2"),
+    ],
     "a Reshape whose target is unsigned": [
         node("target", "Placeholder", dtype="type: DT_UINT64", shape="shape { dim { size: 1 } }"),
         node("rows", "Placeholder", dtype=FLOAT, shape="shape { dim { size: -1 } dim { size: 2 } }"),

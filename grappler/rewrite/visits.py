@@ -20,7 +20,10 @@ class Visit(Source):
         self.opened: set[int] = set()
 
     def op(self, node: int) -> str:
-        """Nothing may be concluded from the op of a node that is fed."""
+        """Nothing may be concluded from the op of a node that is fed, or that does not fit its signature."""
+        kind = self.edit.kind(node)
+        if kind.signature is not None and kind.n_inputs is None:
+            return ""
         return "Placeholder" if self.edit.is_fed(node) and self.edit.op(node) not in INPUTS else super().op(node)
 
     def inputs(self, node: int) -> list[core.Tensor]:
