@@ -49,7 +49,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "Asin": lambda x: op.Atan2(x, op.Sqrt((1 - x) * (1 + x))),
     "Asinh": _asinh,
     "Atan": lambda x: op.Atan2(x, op.OnesLike(x)),
-    "Atanh": lambda x: _near_zero(x, 0, 1 / 3, 0.5 * op.Log((1 + x) / (1 - x))),
+    "Atanh": lambda x: _near_zero(x, 0, 1 / 3, 0.5 * (op.Log(1 + x) - op.Log(1 - x))),  # no Log of an infinity
     "Cosh": lambda x: op.Exp(x - math.log(2)) + op.Exp(-x - math.log(2)),
     "Erfc": lambda x: 1 - op.Erf(x),
     "Expm1": lambda x: op.Tanh(0.5 * x) * (op.Exp(x) + 1),
