@@ -1,10 +1,12 @@
 """Models for batches, made without TensorFlow, and the means to watch a batch's processes."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 from google.protobuf import text_format
@@ -99,7 +101,9 @@ def has_ended(process):
 def running_batch(*arguments):
     """The command in a process group of its own, as a shell would start it."""
     command = [sys.executable, "-m", "grappler", "batch", *map(str, arguments), *PRUNE]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True) as process:
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # tests that run in the background ignore it
+    with psutil.Popen(command, start_new_session=True, preexec_fn=hear_ctrl_c, **pipes) as process:
         try:
             yield process
         finally:
