@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from grappler.ops.families import EVALUATORS, EXACT_IF, SHAPE_RULES, evaluate, is_exact
 from support import graphs
+from support.draws import DTYPES, edge_values, is_float
 from support.op_calls import REJECTIONS, attrs_of, call, run_eagerly
-from support.random_calls import BINARY, DTYPES, FAMILIES, UNARY, edge_values, is_float, random_calls
+from support.random_calls import BINARY, FAMILIES, UNARY, random_calls
 
 N_CALLS_PER_DTYPE = 12
 MAX_ULPS = 8
