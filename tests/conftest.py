@@ -1,4 +1,5 @@
 import os
+import random
 import sys
 
 import pytest
@@ -15,9 +16,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def no_seed_is_left_behind():
-    """TensorFlow's global seed would make the random ops of every later test repeat themselves."""
-    yield
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Keras draws the same weights whichever tests ran before. As a hook, this also precedes a module's fixtures."""
+    random.seed(0)
+    if (keras := sys.modules.get("tf_keras")) is not None:
+        keras.utils.set_random_seed(0)  # once seeded, it has a generator of its own
+    # TensorFlow's global seed would make the random ops of a test repeat themselves.
     if (tf := sys.modules.get("tensorflow")) is not None:
         tf.random.set_seed(None)

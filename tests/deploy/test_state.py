@@ -95,8 +95,13 @@ def written_before_a_cond(v, x, p):
 
 
 def read_in_a_loop(v, x, p):
+    # A read of a resource waits for the loop's counter, not for y. So the whole loop must wait for the write.
     start = v1.assign_add(v, x) * 2
-    return tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * v), (0, start))[1]
+    return after(start, lambda: tf.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * v), (0, start))[1])
+
+
+def read_in_a_loop_that_does_not_wait(v, x, p):
+    return repeated(lambda y: y * v, v1.assign_add(v, x) * 2)
 
 
 def repeated(step, x):
@@ -146,6 +151,19 @@ def test_state_of_a_session(tmp_path, body, use_resource):
     result = grappler.optimize(tmp_path / "model.meta", fetch="y", state_as_io=True)
     assert_same(expected, run_with_state(result, FEEDS), 1e-5)
     assert any("rnn_v_out -> rnn_v_in" in note for note in result.report["notes"])
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_a_read_in_no_fixed_order_with_a_write(tmp_path, use_resource):
+    """TensorFlow gives a resource's old or new value by chance, so it is no oracle. A reference is read by the Mul."""
+    save_session(tmp_path, read_in_a_loop_that_does_not_wait, use_resource)
+    old, expected = noise(3, seed=9), []
+    for feed in FEEDS:
+        new = old + feed["x"]
+        expected.append(4 * new * (old if use_resource else new) ** 2)
+        old = new
+    result = grappler.optimize(tmp_path / "model.meta", fetch="y", state_as_io=True)
+    assert_same(expected, run_with_state(result, FEEDS), 1e-5)
 
 
 def test_a_local_variable_starts_from_its_initializer(tmp_path):
