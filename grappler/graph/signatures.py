@@ -55,6 +55,13 @@ class Signature:
             if attr.HasField("default_value")
         }
 
+    def takes_nodes_of(self, other: "Signature") -> bool:
+        """Whether a node that is written for the other fits this one. The names of the arguments do not matter."""
+        own, others = ([[a._replace(name="") for a in side] for side in (s.inputs, s.outputs)] for s in (self, other))
+        required = self.attr_types.keys() - self.defaults.keys()
+        has_attrs = other.attr_types.items() <= self.attr_types.items() and required <= other.attr_types.keys()
+        return own == others and has_attrs
+
     @cached_property
     def inferred_attrs(self) -> frozenset[str]:
         """Those that follow from the number and the types of the inputs and outputs."""

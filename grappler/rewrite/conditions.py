@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from grappler.errors import InputError
 from grappler.ops import dims
 from grappler.rewrite.expressions import Expression
 from grappler.rewrite.views import Tensor
 from grappler_core import match
+
+_NO_ALTERNATIVES = "conditions are joined only with &; list the choices in one, as in rank(x, 2, 3), or add two rules"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,9 @@ class Condition:
     def __and__(self, other: "Condition | Conditions") -> "Conditions":
         return Conditions([self]) & other
 
+    def __or__(self, other: object) -> NoReturn:
+        raise InputError(_NO_ALTERNATIVES)
+
     def __bool__(self) -> bool:
         """A visitor has tensors instead of variables, and asks at once."""
         tensors = [subject for subject in self.subjects if isinstance(subject, Tensor)]
@@ -37,6 +42,9 @@ class Condition:
 class Conditions(list[Condition]):
     def __and__(self, other: "Condition | Conditions") -> "Conditions":
         return Conditions([*self, *conditions_in(other)])
+
+    def __or__(self, other: object) -> NoReturn:
+        raise InputError(_NO_ALTERNATIVES)
 
 
 def conditions_in(where: Any) -> Iterator[Condition]:

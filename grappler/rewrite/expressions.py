@@ -43,6 +43,11 @@ class Expression:
     def __neg__(self) -> "Call":
         return op.Neg(self)
 
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise InputError("@ may be one of several ops; write op.MatMul(x, w) or op.BatchMatMulV2(x, w)")
+
+    __rmatmul__ = __matmul__
+
 
 @dataclass(frozen=True)
 class Variable(Expression):

@@ -177,6 +177,8 @@ class Replacement:
             raise InputError(f"{op} is control flow, which no replacement may add")
         if call.op.declaration:
             catalog.declare(signature.op_def)
+            if (known := catalog.signature(op)) is not None and not known.takes_nodes_of(signature):
+                raise InputError(f"the model or another rule gives {op} other inputs, outputs or attributes")
         entries = inherited | {name: encode_attr(name, signature.attr_types[name], v) for name, v in attrs.items()}
         for name, attr_type in signature.attr_types.items():
             if name not in entries and name not in signature.defaults:

@@ -176,6 +176,46 @@ def test_a_function_in_the_wrong_place_is_an_error(declare):
         declare(gelu)
 
 
+@pytest.mark.parametrize(
+    ("write", "hint"),
+    [
+        (lambda: x @ y, "op.MatMul"),
+        (lambda: np.eye(2) @ x, "op.MatMul"),
+        (lambda: rank(x, 1) | rank(x, 2), "two rules"),
+        (lambda: rank(x, 1) & rank(y, 1) | rank(x, 2), "two rules"),
+    ],
+)
+def test_an_operator_that_the_language_lacks_says_what_to_write(write, hint):
+    with pytest.raises(grappler.GrapplerError, match=hint):
+        write()
+
+
+def declared_twice(inputs=("x: T",), outputs=("y: T",), attrs=("T: type",)):
+    """The second rule meets the FastGelu that the first wrote."""
+    rules = one_rule(op.Relu(x), FastGelu(x))
+    rules.add("second", op.Exp(x), op.declare("FastGelu", inputs, outputs, attrs)(*[x] * len(inputs)))
+    graph = graph_def(*RELU.node, node("exp", "Exp", "relu"))
+    return grappler.optimize(graph, fetch="exp", rules=rules)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"inputs": ["x: T", "z: T"]},
+        {"outputs": ["y: T", "z: T"]},
+        {"inputs": ["x: float"], "outputs": ["y: float"], "attrs": []},
+        {"attrs": ["T: type", "alpha: float = 0.2"]},
+    ],
+)
+def test_declarations_that_disagree_are_an_error(other):
+    with pytest.raises(grappler.GrapplerError, match=r"the rule 'second' of mine: .*gives FastGelu other inputs"):
+        declared_twice(**other)
+
+
+def test_declarations_may_name_their_arguments_differently():
+    assert declared_twice(["features: T"], ["activations: T"]).report["ops_after"]["FastGelu"] == 2
+
+
 def test_a_replacement_may_be_deep_in_what_it_shares_but_not_without_end():
     value = x
     for _ in range(50):
