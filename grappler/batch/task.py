@@ -141,6 +141,7 @@ class Task:
             **dict.fromkeys(COUNTS),
             "seconds": round(seconds, 4),
             "error": None,
+            "obstacles": None,
             "notes": [],
             **known,
         }

@@ -65,7 +65,7 @@ def _skip_or_optimize(task: Task) -> tuple[str, dict[str, Any]]:
     write_report({**report, "input": task.label}, page)
     facts = {key: report[key] for key in (*COUNTS, "notes")}
     if (conversion := report["conversion"]) is not None and conversion["obstacles"]:
-        facts["notes"] = [*report["notes"], obstacles_in_a_sentence(conversion)]
+        facts["obstacles"] = obstacles_in_a_sentence(conversion)
     Receipt(recipe, digest_output(task.target, ignored=kept), facts, kept).write(task.receipt)
     return "ok", facts
 

@@ -90,6 +90,8 @@ def _print_records(records: list[Record]) -> None:
     for record in records:
         if record["error"]:
             complain("failed", f"{record['input']}: {record['error']}")
+        if record["obstacles"]:
+            complain("note", f"{record['input']}: {record['obstacles']}")
 
 
 def _row(record: Record) -> tuple[str, ...]:

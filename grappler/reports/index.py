@@ -20,6 +20,7 @@ def render_index(records: list[dict[str, Any]], out_dir: str) -> str:
 
     remark = tag("span", f"{n_skipped:,} skipped, {len(failed):,} failed", class_="failed" if failed else "faint")
     failures = [(record["input"], tag("span", record["error"], class_="failed")) for record in failed]
+    obstacles = [(record["input"], record["obstacles"]) for record in done if record["obstacles"]]
     headers = ("model", "status", "nodes before", "after", "change", "size before", "after", "time")
     rows = [_row(record, out_dir) for record in done]
     return page(
@@ -31,6 +32,7 @@ def render_index(records: list[dict[str, Any]], out_dir: str) -> str:
             figure("Models", f"{len(done) - n_skipped:,} optimized", remark),
         ),
         section("Failures", table(("model", "reason"), failures)) if failures else None,
+        section("Written, but will not convert", table(("model", "reason"), obstacles)) if obstacles else None,
         section("Models", table(headers, rows, numeric=range(1, len(headers)))) if rows else None,
     )
 

@@ -75,9 +75,12 @@ def test_a_batch_notes_what_is_left(tmp_path):
     with new_graph():
         x = floats((2,))
         model = frozen_file(tf.math.digamma(x, "odd"), {x: noise(2)}, tmp_path / "in.pb").path
-    assert run_cli("batch", model, "--out-dir", tmp_path / "out", "--target", "onnx", "--fetch", "out").status == 0
-    record = json.loads((tmp_path / "out" / "summary.jsonl").read_text().splitlines()[0])
-    assert "will not take 1 node: Digamma at odd" in record["notes"][-1]
+    for status in ("ok", "skipped"):
+        done = run_cli("batch", model, "--out-dir", tmp_path / "out", "--target", "onnx", "--fetch", "out")
+        record = json.loads((tmp_path / "out" / "summary.jsonl").read_text())
+        assert (done.status, record["status"]) == (0, status)
+        for text in (record["obstacles"], done.stderr, (tmp_path / "out" / "index.html").read_text()):
+            assert "will not take 1 node: Digamma at odd" in text
 
 
 def test_an_op_on_sizes_alone_wants_a_shape():
