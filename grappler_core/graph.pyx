@@ -198,11 +198,13 @@ cdef class Graph(Nodes):
 
     def find(self, str name):
         """The node of this name, or None."""
-        return self.with_name_id(find(self.names, borrow(name.encode(errors="replace"))))
-
-    def with_name_id(self, int32_t name):
-        cdef node_t node = self.named(name) if name >= 0 else NONE
+        cdef int32_t name_id = find(self.names, borrow(name.encode(errors="replace")))
+        cdef node_t node = NONE if name_id == NONE else self.named(name_id)
         return None if node == NONE else node
+
+    def with_name_ids(self, list name_ids not None):
+        """The node of each. IndexError if one is gone."""
+        return [self.check(self.named(name_id)) for name_id in name_ids]
 
     @property
     def n_control_edges(self):

@@ -36,23 +36,18 @@ class Body(Scope):
     result_ids: list[int]
     control_result_id: int
 
-    def _node(self, name_id: int) -> int:
-        node = self.graph.with_name_id(name_id)
-        assert node is not None
-        return node
-
     @property
     def arguments(self) -> list[int]:
-        return [self._node(name_id) for name_id in self.argument_ids]
+        return self.graph.with_name_ids(self.argument_ids)
 
     @property
     def results(self) -> list[int]:
-        return [self._node(name_id) for name_id in self.result_ids]
+        return self.graph.with_name_ids(self.result_ids)
 
     @property
     def control_result(self) -> int:
         """The node whose control inputs are the function's control results."""
-        return self._node(self.control_result_id)
+        return self.graph.with_name_ids([self.control_result_id])[0]
 
 
 def read_body(name: str, data: Chunk, prototype: Prototype, catalog: Catalog) -> Body:

@@ -13,12 +13,8 @@ _MAX_NAMES_COMPARED = 20_000
 
 def split_name(name: str) -> tuple[str, int]:
     """The node and port of `node`, `node:port` or `^node`."""
-    node, colon, port = name.removeprefix("^").rpartition(":")
-    return (
-        (node, int(port))
-        if colon and port.isascii() and port.isdigit() and len(port) < 10
-        else (node + colon + port, 0)
-    )
+    node, colon, port = (name := name.removeprefix("^")).rpartition(":")
+    return (node, int(port)) if colon and port.isascii() and port.isdigit() and len(port) < 10 else (name, 0)
 
 
 def node_name(name: str) -> str:
