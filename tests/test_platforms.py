@@ -27,7 +27,8 @@ COMMANDS = [
 WITHOUT_POSIX = """
 import importlib, json, mmap, os, pkgutil, signal, sys
 
-import click, numpy, rich.console, subprocess, tarfile, tempfile  # they choose their own ways by sys.platform
+os.supports_dir_fd.clear()  # as on Windows; else shutil.rmtree needs O_NONBLOCK
+import asyncio, click, numpy, rich.console, subprocess, tarfile, tempfile  # they choose their own ways by sys.platform
 
 sys.modules.update(dict.fromkeys("fcntl grp pty pwd readline resource syslog termios tty".split()))
 for module, names in {
