@@ -85,7 +85,10 @@ def test_calls_share_the_regions_of_a_deterministic_fractional_pool():
     rows = tf.function(lambda x: ops.FractionalMaxPool(value=x, pooling_ratio=[1, 1.5, 1, 1], deterministic=True)[1])
     with new_graph():
         x = floats([1, 300, 1, 1])
-        check(tf.reduce_all(tf.equal(rows(x), rows(-x))), {x: noise(1, 300, 1, 1)})
+        first = rows(x)
+        with tf.control_dependencies([first]):  # calls that start together may each get a kernel, and so a seed
+            second = rows(-x)
+        check(tf.reduce_all(tf.equal(first, second)), {x: noise(1, 300, 1, 1)})
 
 
 @pytest.mark.parametrize(("seed", "reshuffles"), [(None, False), (3, True)])
